@@ -1,0 +1,26 @@
+// How ggml's quantised blocks are packed. A panel is a run of rows; for each block position it holds the
+// 32-bit words of those rows interleaved, then their F16 factors interleaved. So a vector load puts one
+// row in each lane, and a packed matrix is as large as the original, but for zero rows in its last panel.
+#pragma once
+
+#include "ggml.h"
+
+namespace llamaloop::kernels {
+
+struct BlockLayout {
+  ggml_type type;
+  int words_at, words;      // where the integer fields start in ggml's block, and how many words they fill
+  int factors_at, factors;  // the same for its F16 fields
+};
+
+constexpr BlockLayout kQ4_0{GGML_TYPE_Q4_0, 2, 4, 0, 1};
+// Word 0 holds the fifth bits. Packing moves that of value 4 * i + j to bit i of byte j.
+constexpr BlockLayout kQ5_0{GGML_TYPE_Q5_0, 2, 5, 0, 1};
+constexpr BlockLayout kQ8_0{GGML_TYPE_Q8_0, 2, 8, 0, 1};
+constexpr BlockLayout kQ4_K{GGML_TYPE_Q4_K, 4, 35, 0, 2};
+constexpr BlockLayout kQ5_K{GGML_TYPE_Q5_K, 4, 43, 0, 2};
+constexpr BlockLayout kQ6_K{GGML_TYPE_Q6_K, 0, 52, 208, 1};
+
+constexpr BlockLayout kBlockLayouts[] = {kQ4_0, kQ5_0, kQ8_0, kQ4_K, kQ5_K, kQ6_K};
+
+}  // namespace llamaloop::kernels

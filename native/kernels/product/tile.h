@@ -1,0 +1,117 @@
+// The inner loop of every weight product: one panel of rows against a few tokens.
+//
+// An instruction set supplies Dot<Format>, with
+//   line(bytes)                 a line of weights in the form that `add` takes
+//   Input, store_inputs         the same for activations
+//   start(first, second)        a lane's initial value, from the parts due to each half of a line
+//   add(dots, line, input)      adds four products to each lane
+//   scale(bytes, which)         a group's scale in the form that `add_scaled` takes
+//   add_scaled(sum, dots, scale), unscaled(dots)
+#pragma once
+
+#include "blocks.h"
+#include "input.h"
+
+namespace llamaloop::kernels {
+namespace {
+
+// Packed weights to fetch while a tile computes. A little for each group keeps memory busy without bursts.
+struct Lookahead {
+  const char* next;
+  size_t step;
+};
+
+struct TileOutput {
+  float* first;
+  size_t stride;  // floats from one token to the next
+  int rows;       // fewer than a panel has, at the end of a matrix
+};
+
+template <class Isa, class Format, int kTokens>
+struct Tile {
+  using Dot = typename Isa::template Dot<Format>;
+  using Input = InputBlock<Isa, Format>;
+  using Ints = typename Isa::Ints;
+  using Floats = typename Isa::Floats;
+  using Sums = typename Dot::Sum[kTokens][kPanelVectors];
+  static constexpr size_t kGroupBytes = sizeof(PackedBlock<Isa, Format>) / Format::kGroups;
+
+  template <class Block>
+  static ALWAYS_INLINE void add_group(Sums& sums, const Block& block, const Input* inputs, int group,
+                                      Lookahead& ahead) {
+    UNROLLED for (size_t offset = 0; offset < (Block::kStaged ? 1 : kGroupBytes); offset += kCacheLine) {
+      __builtin_prefetch(ahead.next + offset);
+    }
+    ahead.next += ahead.step;
+
+    Ints dots[kTokens][kPanelVectors];
+    UNROLLED for (int token = 0; token < kTokens; ++token) {
+      dots[token][0] = dots[token][1] = Format::kCentre ? splat<Ints>(inputs[token].starts[group]) : Ints{};
+    }
+    UNROLLED for (int line = 0; line < Format::kLines; ++line) {
+      const typename Dot::Line weights[] = {block.line(0, group, line), block.line(1, group, line)};
+      UNROLLED for (int token = 0; token < kTokens; ++token) {
+        UNROLLED for (int vector = 0; vector < kPanelVectors; ++vector) {
+          dots[token][vector] =
+              Dot::add(dots[token][vector], weights[vector], inputs[token].lines[group][line]);
+        }
+      }
+    }
+    UNROLLED for (int vector = 0; vector < kPanelVectors; ++vector) {
+      UNROLLED for (int token = 0; token < kTokens; ++token) {
+        auto& sum = sums[token][vector];
+        if constexpr (Format::kHasScales) {
+          sum = Dot::add_scaled(sum, dots[token][vector], block.scale(vector, group));
+        } else {
+          sum = Dot::unscaled(dots[token][vector]);
+        }
+      }
+    }
+  }
+
+  // `inputs` holds the tokens of the first block, then those of the second, and so on.
+  template <class Block>
+  static __attribute__((noinline)) void multiply(const Block* blocks, int count, const Input* inputs,
+                                                 TileOutput output, Lookahead ahead) {
+    Floats totals[kTokens][kPanelVectors] = {};
+    for (const Block* block = blocks; block < blocks + count; ++block, inputs += kTokens) {
+      Sums sums = {};
+      if constexpr (Block::kStaged) {
+        _Pragma("GCC unroll 1") for (int group = 0; group < Format::kGroups; ++group) {
+          add_group(sums, *block, inputs, group, ahead);
+        }
+      } else {
+        UNROLLED for (int group = 0; group < Format::kGroups; ++group) {
+          add_group(sums, *block, inputs, group, ahead);
+        }
+      }
+      UNROLLED for (int vector = 0; vector < kPanelVectors; ++vector) {
+        UNROLLED for (int token = 0; token < kTokens; ++token) {
+          totals[token][vector] +=
+              Isa::to_floats(sums[token][vector]) * (block->factor(vector) * inputs[token].scale);
+        }
+        if constexpr (Format::kHasMinimums) {
+          UNROLLED for (int group = 0; group < Format::kGroups; ++group) {
+            const Floats minimum = block->minimum(vector, group);
+            UNROLLED for (int token = 0; token < kTokens; ++token) {
+              totals[token][vector] -= minimum * inputs[token].sums[group];
+            }
+          }
+        }
+      }
+    }
+    UNROLLED for (int token = 0; token < kTokens; ++token) {
+      const Floats row[] = {totals[token][0], totals[token][1]};
+      float* to = output.first + token * output.stride;
+      if (output.rows == kPanelVectors * Isa::kLanes) {
+        store(to, row[0]);
+        store(to + Isa::kLanes, row[1]);
+      } else {
+        std::memcpy(to, row, output.rows * sizeof(float));
+      }
+    }
+  }
+};
+
+}  // namespace
+}  // namespace llamaloop::kernels
