@@ -1,10 +1,10 @@
-add_library(kernels STATIC kernels.cpp device.cpp instruction_set.cpp packed_buffer.cpp)
+add_library(kernels STATIC kernels.cpp device.cpp instruction_set.cpp packed_buffer.cpp pages.cpp)
 target_include_directories(kernels PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(kernels PUBLIC llama ggml)
 
-# The kernels need x86-64, the vector extensions of GCC or Clang, and the OpenMP pool that ggml uses.
+# The kernels need x86-64 Linux, the vector extensions of GCC or Clang, and the OpenMP pool that ggml uses.
 # Anywhere else the library holds no instruction set, and installing it does nothing.
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" OR WIN32 OR APPLE)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" OR NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   return()
 endif()
 include(CheckCXXCompilerFlag)

@@ -46,9 +46,9 @@ std::string_view instruction_set() {
 }
 
 void configure(llama_model_params& params) {
-  // A mapped file would stay resident beside its packed copy.
-  const Device* device = installed;
-  if (device && device->packs_weights()) params.load_mode = LLAMA_LOAD_MODE_NONE;
+  // Packing straight from the mapped file is fastest, and leaves mapped whatever is not packed. Measuring
+  // with `no_alloc` must not map, which llama.cpp asserts.
+  if (installed && params.no_alloc) params.load_mode = LLAMA_LOAD_MODE_NONE;
 }
 
 void configure(llama_context_params& params) {

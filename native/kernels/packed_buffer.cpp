@@ -3,19 +3,22 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <future>
 #include <new>
 #include <vector>
 
-#ifdef __linux__
-#include <sys/mman.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
 #endif
 
 #include "block_layout.h"
+#include "pages.h"
 
 namespace llamaloop::kernels {
 namespace {
 
 constexpr std::align_val_t kHugePage{2 << 20};
+constexpr size_t kLeastSharedBytes = 2 << 20;
 
 const BlockLayout* layout_of(const ggml_tensor* tensor) {
   for (const BlockLayout& layout : kBlockLayouts) {
@@ -51,13 +54,22 @@ void transpose_bits(char* at) {
   std::memcpy(at, &word, sizeof word);
 }
 
-template <Direction kDirection, size_t kBytes>
-void copy_fields(char* plain, char* packed, int count, size_t rows) {
-#pragma GCC unroll 4
-  for (int i = 0; i < count; ++i, plain += kBytes, packed += kBytes * rows) {
-    if (kDirection == Direction::kPack) std::memcpy(packed, plain, kBytes);
-    if (kDirection == Direction::kUnpack) std::memcpy(plain, packed, kBytes);
-  }
+// Transposes four lines of four words.
+void transpose_words(const char* from, size_t from_stride, char* to, size_t to_stride) {
+#ifdef __SSE2__
+  __m128 lines[4];
+  for (int i = 0; i < 4; ++i) std::memcpy(&lines[i], from + i * from_stride, sizeof lines[i]);
+  _MM_TRANSPOSE4_PS(lines[0], lines[1], lines[2], lines[3]);
+  for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &lines[i], sizeof lines[i]);
+#else
+  for (int i = 0; i < 16; ++i)
+    std::memcpy(to + i / 4 * to_stride + i % 4 * 4, from + i % 4 * from_stride + i / 4 * 4, 4);
+#endif
+}
+
+template <Direction kDirection>
+void copy_bytes(char* plain, char* packed, size_t size) {
+  kDirection == Direction::kPack ? std::memcpy(packed, plain, size) : std::memcpy(plain, packed, size);
 }
 
 // A packed tensor, addressed by the offsets of ggml's layout.
@@ -96,16 +108,31 @@ class Panels {
     const BlockLayout layout = layout_;
     const size_t rows = rows_, block_bytes = tensor_->nb[0], row_bytes = tensor_->nb[1];
     for (size_t column = 0; column < row_bytes; column += block_bytes, packed += rows * block_bytes) {
-      for (size_t row = 0; row < rows; ++row) {
-        char* block = plain + row * row_bytes + column;
-        char* words = packed + 4 * row;
-        char* factors = packed + 4 * rows * layout.words + 2 * row;
-        copy_fields<kDirection, 4>(block + layout.words_at, words, layout.words, rows);
-        copy_fields<kDirection, 2>(block + layout.factors_at, factors, layout.factors, rows);
-        if (layout.type == GGML_TYPE_Q5_0) {
-          transpose_bits<kDirection>(kDirection == Direction::kPack ? words : block + layout.words_at);
+      char* const words = plain + column + layout.words_at;
+      for (size_t row = 0; row < rows; row += 4) {
+        for (int next = 0; next < layout.words; next += 4) {
+          const int word = std::min(next, layout.words - 4);  // the last four may overlap those before
+          char *in_rows = words + row * row_bytes + 4 * word, *in_lanes = packed + 4 * (word * rows + row);
+          if (kDirection == Direction::kPack) transpose_words(in_rows, row_bytes, in_lanes, 4 * rows);
+          if (kDirection == Direction::kUnpack) transpose_words(in_lanes, 4 * rows, in_rows, row_bytes);
         }
       }
+      for (int factor = 0; factor < layout.factors; ++factor) {
+        char *in_rows = plain + column + layout.factors_at + 2 * factor,
+             *in_lanes = packed + (4 * layout.words + 2 * factor) * rows;
+        for (size_t row = 0; row < rows; ++row)
+          copy_bytes<kDirection>(in_rows + row * row_bytes, in_lanes + 2 * row, 2);
+      }
+      for (size_t row = 0; layout.type == GGML_TYPE_Q5_0 && row < rows; ++row) {
+        transpose_bits<kDirection>(kDirection == Direction::kPack ? packed + 4 * row
+                                                                  : words + row * row_bytes);
+      }
+      // The hardware follows one stream better than a panel's many, so fetch the next panel in order.
+#ifdef __SSE2__
+      for (size_t i = 0; kDirection == Direction::kPack && i < rows * block_bytes; i += 64) {
+        _mm_prefetch(plain + rows * (row_bytes + column) + i, _MM_HINT_T1);
+      }
+#endif
     }
   }
 
@@ -119,8 +146,7 @@ void transfer(const ggml_tensor* tensor, char* plain, size_t offset, size_t size
   if (tensor->view_src)
     return transfer<kDirection>(tensor->view_src, plain, offset + tensor->view_offs, size);
   if (is_packable(tensor)) return Panels(tensor).copy<kDirection>(plain, offset, size);
-  char* stored = static_cast<char*>(tensor->data) + offset;
-  kDirection == Direction::kPack ? std::memcpy(stored, plain, size) : std::memcpy(plain, stored, size);
+  copy_bytes<kDirection>(plain, static_cast<char*>(tensor->data) + offset, size);
 }
 
 size_t stored_size(ggml_backend_buffer_type_t type, const ggml_tensor* tensor) {
@@ -129,13 +155,28 @@ size_t stored_size(ggml_backend_buffer_type_t type, const ggml_tensor* tensor) {
   return (tensor->ne[1] + rows - 1) / rows * rows * tensor->nb[1];
 }
 
+void write(ggml_backend_buffer_t buffer, ggml_tensor* tensor, const void* data, size_t offset, size_t size) {
+  const auto pack = [&](size_t begin, size_t end) {
+    transfer<Direction::kPack>(tensor, static_cast<char*>(const_cast<void*>(data)) + begin, offset + begin,
+                               end - begin);
+  };
+  // Half of the time goes to the system's clearing of new pages. A second thread hides that. It is not
+  // OpenMP's, because a pool on the loading thread would linger and stop the computing pool from spinning.
+  if (is_packable(tensor) && offset == 0 && size >= kLeastSharedBytes) {
+    const size_t panel = panel_rows(buffer->buft) * tensor->nb[1], half = size / panel / 2 * panel;
+    std::future<void> first = std::async(pack, 0, half);
+    pack(half, size);
+    first.get();
+  } else {
+    pack(0, size);
+  }
+  release_mapped_pages(data, size);
+}
+
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
   void* memory = operator new(size, kHugePage, std::nothrow);
   if (!memory) return nullptr;
-#ifdef __linux__
-  // Prefetches then run on without page walks, and loading takes fewer faults. A refusal is harmless.
-  madvise(memory, size, MADV_HUGEPAGE);
-#endif
+  prefer_huge_pages(memory, size);
   ggml_backend_buffer_i methods{};
   methods.free_buffer = [](ggml_backend_buffer_t buffer) { operator delete(buffer->context, kHugePage); };
   methods.get_base = [](ggml_backend_buffer_t buffer) { return buffer->context; };
@@ -146,10 +187,7 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
     }
     return GGML_STATUS_SUCCESS;
   };
-  methods.set_tensor = [](ggml_backend_buffer_t, ggml_tensor* tensor, const void* data, size_t offset,
-                          size_t size) {
-    transfer<Direction::kPack>(tensor, static_cast<char*>(const_cast<void*>(data)), offset, size);
-  };
+  methods.set_tensor = write;
   methods.get_tensor = [](ggml_backend_buffer_t, const ggml_tensor* tensor, void* data, size_t offset,
                           size_t size) {
     transfer<Direction::kUnpack>(tensor, static_cast<char*>(data), offset, size);

@@ -105,7 +105,7 @@ void compare(const Arguments& arguments, const std::vector<std::string>& labels,
 void speed(const Arguments& arguments) {
   std::vector<std::string> labels(arguments.words.begin() + 2, arguments.words.end());
   std::vector<std::pair<int, int>> works;
-  int cells = 0;
+  int cells = 512;
   for (const std::string& label : labels) {
     auto& [tokens, depth] = works.emplace_back();
     if (std::sscanf(label.c_str(), "%d@%d", &tokens, &depth) < 1 || tokens < 1 || depth < 0) {

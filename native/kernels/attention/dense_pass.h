@@ -33,8 +33,8 @@ template <class Isa>
 class DensePass {
   using Floats = typename Isa::Floats;
   static constexpr int kStrip = 2 * Isa::kLanes, kQueries = Isa::kTileQueries;
-  // Below these, picking out single cells costs less than converting and multiplying the whole tile.
-  static constexpr int kLeastCells = kTileCells / 4, kLeastRows = 3;
+  // Measured in cells of the sparse pass: what a whole tile costs here for each row, and once to convert.
+  static constexpr int kRowCost = 16, kTileCost = 80;
 
   template <class Element>
   struct Matrix {
@@ -80,17 +80,20 @@ class DensePass {
  private:
   bool choose_members(int tile) {
     member_count_ = 0;
+    int savings = 0;
     CellSet seen_by_all = ~CellSet{0};
     for (int token = 0; token < task_.tokens; ++token) {
       const CellSet seen = task_.pending_in(tile, token);
-      if (__builtin_popcountll(seen) < kLeastCells) continue;
+      const int saving = __builtin_popcountll(seen) - kRowCost;
+      if (saving <= 0) continue;
+      savings += saving * task_.group;
       seen_by_all &= seen;
       __m256i bits{};
       for (int i = 0; i < kTileCells; i += 16) bits |= load<__m256i>(task_.mask_of(token) + cell_ + i);
       members_[member_count_++] = {token, !_mm256_testz_si256(bits, bits)};
     }
     // A weight of zero does not cancel infinity, and another sequence's cell must never reach this one.
-    return member_count_ * task_.group >= kLeastRows && is_finite(task_.keys, ~seen_by_all) &&
+    return savings > kTileCost && is_finite(task_.keys, ~seen_by_all) &&
            is_finite(task_.values, ~seen_by_all);
   }
 
@@ -115,7 +118,8 @@ class DensePass {
     const Matrix<Half> keys{transposed_, kTileCells};
     const Matrix<Half> values{task_.values.at(cell_, task_.first_head + head),
                               task_.values.cell_stride / sizeof(Half)};
-    if (member_count_ * task_.group <= kQueries) {
+    // Converting at each use beats a round trip through memory for up to two tiles of rows.
+    if (member_count_ * task_.group <= 2 * kQueries) {
       attend_rows(head, keys, values);
     } else {
       attend_rows(head, widen(keys, key_size, kTileCells, keys_),

@@ -9,7 +9,7 @@ namespace {
 
 class SparsePass {
   using Floats = Narrow::Floats;
-  static constexpr int kCells = Narrow::kLanes;
+  static constexpr int kLanes = Narrow::kLanes, kCells = kLanes;
 
   struct Batch {
     int64_t cells[kCells];  // a short batch repeats its first cell, with no weight
@@ -22,11 +22,13 @@ class SparsePass {
   SparsePass(const Task& task, char* scratch) : task_(task), scores_(reinterpret_cast<float*>(scratch)) {}
 
   void run() const {
+    const bool by_lines = (task_.keys.head_size | task_.values.head_size) % (kCacheLine / sizeof(Half)) == 0;
     for (int token = 0; token < task_.tokens; ++token) {
       int tile = 0;
       for (Batch batch = take(token, tile), next; batch.count > 0; batch = next) {
         next = take(token, tile);
-        attend(token, batch, next.count > 0 ? next : batch);
+        const Batch& ahead = next.count > 0 ? next : batch;
+        by_lines ? attend<4>(token, batch, ahead) : attend<2>(token, batch, ahead);
       }
     }
   }
@@ -47,61 +49,69 @@ class SparsePass {
     return batch;
   }
 
-  // Calls `body(row, scores, cells)` for each query head, where `cells` points at its key head in the
-  // batch's cells. Heads go innermost, so that each cell is read from start to end, and meanwhile the same
-  // part of the `later` cache's `next` cells is fetched.
+  // The cells of a batch in one cache, and those that the next batch will read there.
+  struct Cells {
+    const Half *now[kCells], *next[kCells];
+    size_t head_stride;
+
+    Cells(const Cache& cache, int head, const Batch& batch, const Batch& later)
+        : head_stride(cache.head_stride / sizeof(Half)) {
+      for (int i = 0; i < kCells; ++i)
+        now[i] = cache.at(batch.cells[i], head), next[i] = cache.at(later.cells[i], head);
+    }
+
+    // Calls `body(cell, j, vector)` for `kRun` vectors of each cell in turn, a cache line if possible: the
+    // cells often share one set of the L1 cache, and would evict each other between visits.
+    template <int kRun, class Body>
+    ALWAYS_INLINE void read(size_t offset, Body body) const {
+      UNROLLED for (int cell = 0; cell < kCells; ++cell) {
+        __builtin_prefetch(next[cell] + offset, 0, 2);
+        UNROLLED for (int j = 0; j < kRun; ++j)
+            body(cell, j, Narrow::from_halves(now[cell] + offset + j * kLanes));
+      }
+    }
+  };
+
   template <class Body>
-  ALWAYS_INLINE void sweep(int token, const Cache& cache, const Batch& batch, const Cache& later,
-                           const Batch& next, Body body) const {
+  ALWAYS_INLINE void for_each_row(int token, Body body) const {
     float* scores = scores_;
     for (int head = 0; head < task_.heads; ++head) {
-      const Half* cells[kCells];
-      UNROLLED for (int i = 0; i < kCells; ++i) {
-        cells[i] = cache.at(batch.cells[i], task_.first_head + head);
-        const Half* ahead = later.at(next.cells[i], task_.first_head + head);
-        for (int d = 0; d < later.head_size; d += kCacheLine / sizeof(Half))
-          __builtin_prefetch(ahead + d, 0, 2);
-      }
-      for (int member = 0; member < task_.group; ++member, scores += kCells) {
-        body(task_.row(head, token, member), scores, cells);
-      }
+      for (int member = 0; member < task_.group; ++member, scores += kCells)
+        body(task_.row(head, token, member), head, scores);
     }
   }
 
-  void attend(int token, const Batch& batch, const Batch& next) const {
+  // Each stage covers all heads, so that cells are read from start to end and latencies overlap.
+  template <int kRun>
+  __attribute__((noinline)) void attend(int token, const Batch& batch, const Batch& next) const {
     Half mask[kCells];
     for (int i = 0; i < kCells; ++i)
       mask[i] = i < batch.count ? task_.mask_of(token)[batch.cells[i]] : kHidden;
     const Floats bias = Narrow::from_halves(mask) * kLog2E;
     const int key_size = task_.keys.head_size, value_size = task_.values.head_size;
+    const Cells keys(task_.keys, task_.first_head, batch, next),
+        values(task_.values, task_.first_head, batch, next);
 
-    sweep(token, task_.keys, batch, task_.values, batch,
-          [&](Row& row, float* scores, const Half* const* keys) {
-            Floats dots[kCells] = {};
-            for (int d = 0; d < key_size; d += Narrow::kLanes) {
-              const Floats query = load<Floats>(row.query() + d);
-              UNROLLED for (int i = 0; i < kCells; ++i) dots[i] += query * Narrow::from_halves(keys[i] + d);
-            }
-            store(scores, totals(dots) + bias);
-          });
-    float* scores = scores_;
-    for (int head = 0; head < task_.heads; ++head) {
-      for (int member = 0; member < task_.group; ++member, scores += kCells) {
-        task_.row(head, token, member).weigh<Narrow, kCells>(scores);
+    for_each_row(token, [&](Row& row, int head, float* scores) {
+      Floats dots[kCells] = {};
+      for (int d = 0; d < key_size; d += kRun * kLanes) {
+        keys.read<kRun>(head * keys.head_stride + d, [&](int cell, int j, Floats key) {
+          dots[cell] += key * load<Floats>(row.query() + d + j * kLanes);
+        });
       }
-    }
-    sweep(token, task_.values, batch, task_.keys, next,
-          [&](Row& row, float* weights, const Half* const* values) {
-            Floats weight[kCells];
-            UNROLLED for (int i = 0; i < kCells; ++i) weight[i] = splat<Floats>(weights[i]);
-            float* output = row.output();
-            for (int d = 0; d < value_size; d += Narrow::kLanes) {
-              Floats sums[] = {load<Floats>(output + d), Floats{}};
-              UNROLLED for (int i = 0; i < kCells; ++i) sums[i % 2] +=
-                  weight[i] * Narrow::from_halves(values[i] + d);
-              store(output + d, sums[0] + sums[1]);
-            }
-          });
+      store(scores, totals(dots) + bias);
+    });
+    for_each_row(token, [](Row& row, int, float* scores) { row.weigh<Narrow, kCells>(scores); });
+    for_each_row(token, [&](Row& row, int head, const float* weights) {
+      float* output = row.query() + key_size;
+      for (int d = 0; d < value_size; d += kRun * kLanes) {
+        Floats sums[kRun];
+        UNROLLED for (int j = 0; j < kRun; ++j) sums[j] = load<Floats>(output + d + j * kLanes);
+        values.read<kRun>(head * values.head_stride + d,
+                          [&](int cell, int j, Floats value) { sums[j] += value * weights[cell]; });
+        UNROLLED for (int j = 0; j < kRun; ++j) store(output + d + j * kLanes, sums[j]);
+      }
+    });
   }
 
   // Lane i of the result is the sum of the lanes of vector i.

@@ -69,6 +69,25 @@ struct WordDot {
     return in_order(_mm256_add_epi32(__m256i(dots), dot2(line.odd, splat<Ints>(input.odd))));
   }
   static ALWAYS_INLINE Sum unscaled(Ints dots) { return dots; }
+
+  // Winograd's identity trades one of the two multiplications for an addition, and stays exact:
+  //     (w0 + x1) * (w1 + x0) = w0 * x0 + w1 * x1 + w0 * w1 + x0 * x1
+  // The last two terms are a surplus that each side works out once, whatever it is multiplied with.
+  static constexpr bool kCrosses = true;
+
+  static ALWAYS_INLINE Ints add_crossed(Ints dots, const Line& line, const Input& input) {
+    const __m256i first = _mm256_add_epi16(__m256i(line.even), _mm256_set1_epi32(input.odd));
+    const __m256i second = _mm256_add_epi16(__m256i(line.odd), _mm256_set1_epi32(input.even));
+    return in_order(_mm256_add_epi32(__m256i(dots), _mm256_madd_epi16(first, second)));
+  }
+  static ALWAYS_INLINE Ints surplus(const Line& line) { return Ints(dot2(line.even, line.odd)); }
+  static ALWAYS_INLINE uint32_t surplus(const Input (&inputs)[8]) {
+    const auto first = load<__m256>(inputs), second = load<__m256>(inputs + 4);
+    const Words lanes = Words(
+        dot2(Ints(_mm256_shuffle_ps(first, second, 0x88)), Ints(_mm256_shuffle_ps(first, second, 0xdd))));
+    return Words(
+        across(Narrow::Floats(lanes), [](auto a, auto b) { return Narrow::Floats(Words(a) + Words(b)); }))[0];
+  }
 };
 
 struct Avx2 : Narrow {

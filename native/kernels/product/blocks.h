@@ -55,7 +55,7 @@ struct StagedBlock {
 
   struct Group {
     typename Dot::Line lines[Format::kLines][kPanelVectors];
-    typename Dot::Sum scales[kPanelVectors];
+    typename Dot::Sum scales[kPanelVectors];  // or the crossed starts: no format has both
   } groups[Format::kGroups];
   // The block's factor, then the minimum of each group.
   Floats floats[1 + (Format::kHasMinimums ? Format::kGroups : 0)][kPanelVectors];
@@ -67,6 +67,12 @@ struct StagedBlock {
         UNROLLED for (int line = 0; line < Format::kLines; ++line) {
           groups[group].lines[line][vector] = packed.line(vector, group, line);
         }
+        if constexpr (Dot::kCrosses) {
+          static_assert(!Format::kHasScales);
+          typename Dot::Sum start{};
+          UNROLLED for (const auto& line : groups[group].lines) start -= Dot::surplus(line[vector]);
+          groups[group].scales[vector] = start;
+        }
         if constexpr (Format::kHasScales) groups[group].scales[vector] = packed.scale(vector, group);
         if constexpr (Format::kHasMinimums) floats[1 + group][vector] = packed.minimum(vector, group);
       }
@@ -75,6 +81,7 @@ struct StagedBlock {
 
   ALWAYS_INLINE auto line(int vector, int group, int line) const { return groups[group].lines[line][vector]; }
   ALWAYS_INLINE auto scale(int vector, int group) const { return groups[group].scales[vector]; }
+  ALWAYS_INLINE auto crossed_start(int vector) const { return groups[0].scales[vector]; }
   ALWAYS_INLINE Floats factor(int vector) const { return floats[0][vector]; }
   ALWAYS_INLINE Floats minimum(int vector, int group) const { return floats[1 + group][vector]; }
 };

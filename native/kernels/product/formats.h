@@ -32,6 +32,8 @@ struct Format {
   static constexpr int kBits = kBitCount, kGroups = kGroupCount, kLines = kLineCount, kCentre = kCentreValue;
   static constexpr int kValues = 4 * kLines * kGroups;
   static constexpr bool kHasScales = kGroups > 1, kHasMinimums = kFactors > 1;
+  // After this many groups, `line` repeats its shifts.
+  static constexpr int kPeriod = !kHasScales ? 1 : kBits == 4 ? 2 : 8;
 };
 
 struct Q4_0 : Format<kQ4_0, 4, 1, 8, 8> {

@@ -14,7 +14,10 @@ struct InputBlock {
   // A group's dot product starts from minus the centre times its inputs, which centres the weights for free.
   int32_t starts[Format::kGroups];
   float scale;
-  float sums[Format::kHasMinimums ? Format::kGroups : 1];
+  union {
+    float sums[Format::kHasMinimums ? Format::kGroups : 1];  // of each group's inputs, for its minimum
+    int32_t crossed_start;
+  };
 
   void quantize(const float* values) {
     using Floats = Narrow::Floats;
@@ -41,12 +44,14 @@ struct InputBlock {
       starts[group] = Dot::start(pairs[0] * -Format::kCentre, pairs[1] * -Format::kCentre);
       if constexpr (Format::kHasMinimums) sums[group] = scale * int32_t(pairs[0] + pairs[1]);
     }
+    if constexpr (Dot::kCrosses) crossed_start = starts[0] - Dot::surplus(lines[0]);
   }
 };
 
 // For dot products that take a line's four inputs as the bytes of a word.
 struct ByteInputs {
   using Input = int32_t;
+  static constexpr bool kCrosses = false;
 
   // Stores four lines, given as 16-bit integers.
   static ALWAYS_INLINE void store_inputs(Input* lines, __m128i first, __m128i second) {

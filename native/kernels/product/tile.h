@@ -7,6 +7,7 @@
 //   add(dots, line, input)      adds four products to each lane
 //   scale(bytes, which)         a group's scale in the form that `add_scaled` takes
 //   add_scaled(sum, dots, scale), unscaled(dots)
+//   kCrosses                    whether staged blocks use add_crossed, whose surplus must be taken off first
 #pragma once
 
 #include "blocks.h"
@@ -35,6 +36,8 @@ struct Tile {
   using Floats = typename Isa::Floats;
   using Sums = typename Dot::Sum[kTokens][kPanelVectors];
   static constexpr size_t kGroupBytes = sizeof(PackedBlock<Isa, Format>) / Format::kGroups;
+  template <class Block>
+  static constexpr bool kCrossed = Dot::kCrosses && Block::kStaged;
 
   template <class Block>
   static ALWAYS_INLINE void add_group(Sums& sums, const Block& block, const Input* inputs, int group,
@@ -46,14 +49,24 @@ struct Tile {
 
     Ints dots[kTokens][kPanelVectors];
     UNROLLED for (int token = 0; token < kTokens; ++token) {
-      dots[token][0] = dots[token][1] = Format::kCentre ? splat<Ints>(inputs[token].starts[group]) : Ints{};
+      UNROLLED for (int vector = 0; vector < kPanelVectors; ++vector) {
+        Ints& start = dots[token][vector];
+        if constexpr (kCrossed<Block>)
+          start = block.crossed_start(vector) + inputs[token].crossed_start;
+        else
+          start = Format::kCentre ? splat<Ints>(inputs[token].starts[group]) : Ints{};
+      }
     }
     UNROLLED for (int line = 0; line < Format::kLines; ++line) {
       const typename Dot::Line weights[] = {block.line(0, group, line), block.line(1, group, line)};
       UNROLLED for (int token = 0; token < kTokens; ++token) {
         UNROLLED for (int vector = 0; vector < kPanelVectors; ++vector) {
-          dots[token][vector] =
-              Dot::add(dots[token][vector], weights[vector], inputs[token].lines[group][line]);
+          Ints& dot = dots[token][vector];
+          const auto& input = inputs[token].lines[group][line];
+          if constexpr (kCrossed<Block>)
+            dot = Dot::add_crossed(dot, weights[vector], input);
+          else
+            dot = Dot::add(dot, weights[vector], input);
         }
       }
     }
@@ -69,6 +82,17 @@ struct Tile {
     }
   }
 
+  template <class Block>
+  static ALWAYS_INLINE void subtract_minimum(Floats (&totals)[kTokens][kPanelVectors], const Block& block,
+                                             const Input* inputs, int group) {
+    const Floats minimums[] = {block.minimum(0, group), block.minimum(1, group)};
+    UNROLLED for (int token = 0; token < kTokens; ++token) {
+      UNROLLED for (int vector = 0; vector < kPanelVectors; ++vector) {
+        totals[token][vector] -= minimums[vector] * inputs[token].sums[group];
+      }
+    }
+  }
+
   // `inputs` holds the tokens of the first block, then those of the second, and so on.
   template <class Block>
   static __attribute__((noinline)) void multiply(const Block* blocks, int count, const Input* inputs,
@@ -76,13 +100,13 @@ struct Tile {
     Floats totals[kTokens][kPanelVectors] = {};
     for (const Block* block = blocks; block < blocks + count; ++block, inputs += kTokens) {
       Sums sums = {};
-      if constexpr (Block::kStaged) {
-        _Pragma("GCC unroll 1") for (int group = 0; group < Format::kGroups; ++group) {
-          add_group(sums, *block, inputs, group, ahead);
-        }
-      } else {
-        UNROLLED for (int group = 0; group < Format::kGroups; ++group) {
-          add_group(sums, *block, inputs, group, ahead);
+      // Unpacking wants constant shifts, but a wide tile, fully unrolled, outgrows the micro-op cache.
+      constexpr int kUnrolled = Block::kStaged ? 1 : kTokens <= 2 ? Format::kGroups : Format::kPeriod;
+      _Pragma("GCC unroll 1") for (int first = 0; first < Format::kGroups; first += kUnrolled) {
+        UNROLLED for (int group = 0; group < kUnrolled; ++group) {
+          add_group(sums, *block, inputs, (first & -kUnrolled) | group, ahead);
+          // Loading a word again is cheaper than the spills that keep it for a later group.
+          if constexpr (!Block::kStaged) asm volatile("" ::: "memory");
         }
       }
       UNROLLED for (int vector = 0; vector < kPanelVectors; ++vector) {
@@ -90,14 +114,10 @@ struct Tile {
           totals[token][vector] +=
               Isa::to_floats(sums[token][vector]) * (block->factor(vector) * inputs[token].scale);
         }
-        if constexpr (Format::kHasMinimums) {
-          UNROLLED for (int group = 0; group < Format::kGroups; ++group) {
-            const Floats minimum = block->minimum(vector, group);
-            UNROLLED for (int token = 0; token < kTokens; ++token) {
-              totals[token][vector] -= minimum * inputs[token].sums[group];
-            }
-          }
-        }
+      }
+      if constexpr (Format::kHasMinimums) {
+        UNROLLED for (int group = 0; group < Format::kGroups; ++group)
+            subtract_minimum(totals, *block, inputs, group);
       }
     }
     UNROLLED for (int token = 0; token < kTokens; ++token) {
