@@ -3,6 +3,8 @@
 // row in each lane, and a packed matrix is as large as the original, but for zero rows in its last panel.
 #pragma once
 
+#include <cstdint>
+
 #include "ggml.h"
 
 namespace llamaloop::kernels {
@@ -19,8 +21,17 @@ constexpr BlockLayout kQ5_0{GGML_TYPE_Q5_0, 2, 5, 0, 1};
 constexpr BlockLayout kQ8_0{GGML_TYPE_Q8_0, 2, 8, 0, 1};
 constexpr BlockLayout kQ4_K{GGML_TYPE_Q4_K, 4, 35, 0, 2};
 constexpr BlockLayout kQ5_K{GGML_TYPE_Q5_K, 4, 43, 0, 2};
+// Three words hold the same four positions of four quarters. Packing gives each of the first three quarters
+// the low six bits of one word's bytes, and spreads the fourth over the top bits.
 constexpr BlockLayout kQ6_K{GGML_TYPE_Q6_K, 0, 52, 208, 1};
+// For each half of a block, the first of each of those three words.
+constexpr int kQ6_KParts[2][3] = {{0, 8, 32}, {16, 24, 40}};
 
 constexpr BlockLayout kBlockLayouts[] = {kQ4_0, kQ5_0, kQ8_0, kQ4_K, kQ5_K, kQ6_K};
+
+// Null for a type that is not packed.
+const BlockLayout* layout_of(ggml_type type);
+
+constexpr uint32_t kEachByte = 0x01010101;
 
 }  // namespace llamaloop::kernels

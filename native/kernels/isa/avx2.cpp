@@ -92,6 +92,7 @@ struct WordDot {
 
 struct Avx2 : Narrow {
   static constexpr int kTileTokens = 4, kTileQueries = 6;
+  static constexpr bool kStreamsPastL2 = true;  // 7% to 10% faster for one token on Zen
 
   template <class Format>
   using Dot = std::conditional_t<Format::kBits == 8, WordDot, ByteDot>;

@@ -7,6 +7,7 @@ namespace {
 
 struct Avx512Vnni : Vectors<16> {
   static constexpr int kTileTokens = 8, kTileQueries = 8;
+  static constexpr bool kStreamsPastL2 = false;
 
   template <class Format>
   using Dot = VnniDot<Avx512Vnni>;

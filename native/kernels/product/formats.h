@@ -12,8 +12,6 @@
 namespace llamaloop::kernels {
 namespace {
 
-constexpr uint32_t kEachByte = 0x01010101;
-
 template <class Words>
 ALWAYS_INLINE Words nibbles(Words words, int which) {
   return words >> 4 * which & 15 * kEachByte;
@@ -95,8 +93,9 @@ struct Q6_K : Format<kQ6_K, 6, 16, 4, 32> {
   template <class Block>
   static ALWAYS_INLINE auto line(Block word, int group, int line) {
     const int half = group / 8, quarter = group / 2 % 4, column = group % 2 * 4 + line;
-    return nibbles(word(half * 16 + quarter % 2 * 8 + column), quarter / 2) |
-           high_bits(word(32 + half * 8 + column), 2 * quarter, 2);
+    const auto part = [&](int which) { return word(kQ6_KParts[half][which] + column); };
+    if (quarter < 3) return part(quarter) & 63 * kEachByte;
+    return (part(0) >> 6 & 3 * kEachByte) | (part(1) >> 4 & 12 * kEachByte) | high_bits(part(2), 6, 2);
   }
 
   template <class Block>

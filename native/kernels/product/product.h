@@ -19,8 +19,8 @@ class Product {
   static constexpr int kStagedTiles = 4;
   // Tokens go through the matrix in spans whose inputs stay in cache, yet share each staging widely.
   static constexpr int kSpanBytes = 512 << 10, kLeastSpan = 128;
-  // How far a lone tile prefetches ahead of its own reads.
-  static constexpr int kStreamDistance = 2048;
+  // How far a lone tile prefetches ahead. It reads a block out of order, so it needs the next one whole.
+  static constexpr int kStreamDistance = sizeof(Packed) + 1024;
 
  public:
   explicit Product(ggml_tensor* node)

@@ -36,6 +36,8 @@ struct Tile {
   using Floats = typename Isa::Floats;
   using Sums = typename Dot::Sum[kTokens][kPanelVectors];
   static constexpr size_t kGroupBytes = sizeof(PackedBlock<Isa, Format>) / Format::kGroups;
+  // A narrow tile mostly runs alone, and so reads its weights once.
+  static constexpr int kLocality = Isa::kStreamsPastL2 && kTokens < Isa::kTileTokens ? 0 : 3;
   template <class Block>
   static constexpr bool kCrossed = Dot::kCrosses && Block::kStaged;
 
@@ -43,7 +45,7 @@ struct Tile {
   static ALWAYS_INLINE void add_group(Sums& sums, const Block& block, const Input* inputs, int group,
                                       Lookahead& ahead) {
     UNROLLED for (size_t offset = 0; offset < (Block::kStaged ? 1 : kGroupBytes); offset += kCacheLine) {
-      __builtin_prefetch(ahead.next + offset);
+      __builtin_prefetch(ahead.next + offset, 0, kLocality);
     }
     ahead.next += ahead.step;
 

@@ -43,8 +43,7 @@ void describe(gguf_context* file, const ModelShape& shape) {
 }  // namespace
 
 std::vector<uint8_t> random_blocks(ggml_type type, int64_t weights, std::mt19937_64& random) {
-  const BlockLayout& layout = *std::find_if(std::begin(kBlockLayouts), std::end(kBlockLayouts),
-                                            [&](const BlockLayout& each) { return each.type == type; });
+  const BlockLayout& layout = *layout_of(type);
   std::vector<uint8_t> bytes(ggml_row_size(type, weights));
   for (size_t i = 0; i < bytes.size(); i += sizeof(uint64_t)) {
     const uint64_t bits = random();
