@@ -23,7 +23,8 @@ constexpr const char* kUsage =
     R"(usage: kernel-bench COMMAND [--threads N] [--rounds N] [--only stock|kernels]
 
   limits                          the int8 peak and the memory bandwidth
-  shape q4_k_m|q8_0 FILE          write Qwen2.5-1.5B's shape with random weights
+  shape TYPE FILE                 write Qwen2.5-1.5B's shape with random weights;
+                                  TYPE is q4_k_m, q5_k_m, q4_0, q5_0 or q8_0
   speed FILE TOKENS[@DEPTH]...    tokens a second, load time and peak resident size
   perplexity FILE TEXT WINDOWS    over that many windows of 512 tokens)";
 
@@ -136,14 +137,21 @@ void perplexity(Arguments arguments) {
   });
 }
 
+TypeMix mix_named(const std::string& name) {
+  for (const TypeMix& mix : kTypeMixes) {
+    if (name == mix.name) return mix;
+  }
+  throw std::runtime_error(kUsage);
+}
+
 void run(const Arguments& arguments) {
   const std::vector<std::string>& words = arguments.words;
   const std::string command = words.empty() ? "" : words[0];
   if (command == "limits") {
     std::printf("int8 peak: %.0f GOP/s\n", int8_peak(arguments.threads));
     std::printf("memory: %.1f GB/s\n", memory_bandwidth(arguments.threads));
-  } else if (command == "shape" && words.size() == 3 && (words[1] == "q4_k_m" || words[1] == "q8_0")) {
-    write_random_model(words[2], kQwenShape, words[1] == "q8_0" ? TypeMix::kQ8_0 : TypeMix::kQ4_K_M);
+  } else if (command == "shape" && words.size() == 3) {
+    write_random_model(words[2], kQwenShape, mix_named(words[1]));
   } else if (command == "speed" && words.size() >= 3) {
     speed(arguments);
   } else if (command == "perplexity" && words.size() == 4) {

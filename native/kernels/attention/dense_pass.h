@@ -118,8 +118,8 @@ class DensePass {
     const Matrix<Half> keys{transposed_, kTileCells};
     const Matrix<Half> values{task_.values.at(cell_, task_.first_head + head),
                               task_.values.cell_stride / sizeof(Half)};
-    // Converting at each use beats a round trip through memory for up to two tiles of rows.
-    if (member_count_ * task_.group <= 2 * kQueries) {
+    // A lone tile of rows converts as it reads; several share one conversion.
+    if (member_count_ * task_.group <= kQueries) {
       attend_rows(head, keys, values);
     } else {
       attend_rows(head, widen(keys, key_size, kTileCells, keys_),

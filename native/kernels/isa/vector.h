@@ -88,7 +88,9 @@ ALWAYS_INLINE void with_constant(int count, Body body) {
 // Every instruction set here includes AVX2, and uses these vectors where width gains nothing.
 struct Narrow : Vectors<8> {
   static ALWAYS_INLINE Floats from_halves(const void* halves) {
-    return _mm256_cvtph_ps(load<__m128i>(halves));
+    __m128i loaded = load<__m128i>(halves);
+    asm("" : "+x"(loaded));  // on Zen, converting from a register takes two cycles and from memory three
+    return _mm256_cvtph_ps(loaded);
   }
 };
 

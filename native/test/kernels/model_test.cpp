@@ -76,7 +76,7 @@ class Model : public testing::Test {
 
   static void SetUpTestSuite() {
     load_ggml();
-    for (TypeMix mix : {TypeMix::kQ4_K_M, TypeMix::kQ8_0}) {
+    for (TypeMix mix : kTypeMixes) {
       const std::string path = testing::TempDir() + "kernels-" + std::to_string(getpid()) + "-" +
                                std::to_string(files_.size()) + ".gguf";
       write_random_model(path, kShape, mix);
@@ -106,9 +106,9 @@ TEST_F(Model, InstallsTheFastestSetOnce) {
 
 TEST_F(Model, MatchesStockWithSeveralModelsOnSeveralThreads) {
   std::vector<std::future<std::vector<float>>> runs;
-  for (int i = 0; i < 4; ++i) runs.push_back(std::async(std::launch::async, logits_of, files_[i % 2].path));
-  for (int i = 0; i < 4; ++i) {
-    const double error = relative_error(runs[i].get(), files_[i % 2].stock_logits);
+  for (const File& file : files_) runs.push_back(std::async(std::launch::async, logits_of, file.path));
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const double error = relative_error(runs[i].get(), files_[i].stock_logits);
     // A last-bit difference flips the rounding of some activations to 8 bits, in every layer.
     EXPECT_LT(error, 0.02);
     EXPECT_GT(error, 0) << "the kernels did not run";

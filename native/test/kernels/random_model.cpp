@@ -75,9 +75,7 @@ void write_random_model(const std::string& path, const ModelShape& shape, TypeMi
     add(name, ggml_new_tensor_1d(context.get(), GGML_TYPE_F32, size), values.data());
   };
   const auto add_matrix = [&](const std::string& name, int columns, int rows, bool more_bits = false) {
-    const ggml_type type = mix == TypeMix::kQ8_0 ? GGML_TYPE_Q8_0
-                           : more_bits           ? GGML_TYPE_Q6_K
-                                                 : GGML_TYPE_Q4_K;
+    const ggml_type type = more_bits ? mix.finer : mix.usual;
     matrices.push_back(random_blocks(type, int64_t{columns} * rows, random));
     add(name + ".weight", ggml_new_tensor_2d(context.get(), type, columns, rows), matrices.back().data());
   };

@@ -17,7 +17,16 @@ struct ModelShape {
   int layers, width, feed_forward, heads, key_heads, vocabulary;
 };
 
-enum class TypeMix { kQ4_K_M, kQ8_0 };
+struct TypeMix {
+  const char* name;
+  ggml_type usual, finer;  // the finer type is for embeddings, and some value and down projections
+};
+
+constexpr TypeMix kTypeMixes[] = {{"q4_k_m", GGML_TYPE_Q4_K, GGML_TYPE_Q6_K},
+                                  {"q8_0", GGML_TYPE_Q8_0, GGML_TYPE_Q8_0},
+                                  {"q5_k_m", GGML_TYPE_Q5_K, GGML_TYPE_Q6_K},
+                                  {"q4_0", GGML_TYPE_Q4_0, GGML_TYPE_Q4_0},
+                                  {"q5_0", GGML_TYPE_Q5_0, GGML_TYPE_Q5_0}};
 
 // Writes a GGUF file of the qwen2 architecture, with tied embeddings and no tokenizer.
 void write_random_model(const std::string& path, const ModelShape& shape, TypeMix mix);
