@@ -3,7 +3,6 @@
 #include <cstring>
 #include <future>
 #include <new>
-#include <type_traits>
 
 #include "pages.h"
 #include "panels.h"
@@ -18,43 +17,41 @@ size_t panel_rows(ggml_backend_buffer_type_t type) {
   return static_cast<const InstructionSet*>(type->context)->panel_rows;
 }
 
-// Follows a view to the tensor that owns the panels.
-template <class Bytes>
-void transfer(const ggml_tensor* tensor, Bytes* plain, size_t offset, size_t size) {
-  if (tensor->view_src) return transfer(tensor->view_src, plain, offset + tensor->view_offs, size);
-  char* const stored = static_cast<char*>(tensor->data);
-  if constexpr (std::is_const_v<Bytes>) {
-    if (is_packable(tensor))
-      return Panels(tensor, panel_rows(tensor->buffer->buft)).write(plain, offset, size);
-    std::memcpy(stored + offset, plain, size);
-  } else {
-    if (is_packable(tensor))
-      return Panels(tensor, panel_rows(tensor->buffer->buft)).read(plain, offset, size);
-    std::memcpy(plain, stored + offset, size);
-  }
-}
-
 size_t stored_size(ggml_backend_buffer_type_t type, const ggml_tensor* tensor) {
   if (!is_packable(tensor)) return ggml_nbytes(tensor);
   const size_t rows = panel_rows(type);
   return (tensor->ne[1] + rows - 1) / rows * rows * tensor->nb[1];
 }
 
-void write(ggml_backend_buffer_t buffer, ggml_tensor* tensor, const void* data, size_t offset, size_t size) {
-  const auto pack = [&](size_t begin, size_t end) {
-    transfer(tensor, static_cast<const char*>(data) + begin, offset + begin, end - begin);
-  };
-  // Half of the time goes to the system's clearing of new pages. A second thread hides that. It is not
-  // OpenMP's, because a pool on the loading thread would linger and stop the computing pool from spinning.
-  if (is_packable(tensor) && offset == 0 && size >= kLeastSharedBytes) {
-    const size_t panel = panel_rows(buffer->buft) * tensor->nb[1], half = size / panel / 2 * panel;
-    std::future<void> first = std::async(pack, 0, half);
-    pack(half, size);
-    first.get();
+// Half of the time goes to the system's clearing of new pages, so a large matrix takes a second thread. It is
+// not OpenMP's: a pool on the loading thread would linger, and stop the computing pool from spinning.
+void pack(const Panels& panels, const char* plain, size_t offset, size_t size) {
+  if (offset > 0 || size < kLeastSharedBytes) return panels.write(plain, offset, size);
+  const size_t half = size / panels.panel_bytes() / 2 * panels.panel_bytes();
+  std::future<void> first = std::async([&] { panels.write(plain, 0, half); });
+  panels.write(plain + half, half, size - half);
+  first.get();
+}
+
+void set_tensor(ggml_backend_buffer_t buffer, ggml_tensor* tensor, const void* data, size_t offset,
+                size_t size) {
+  if (tensor->view_src) return set_tensor(buffer, tensor->view_src, data, offset + tensor->view_offs, size);
+  if (is_packable(tensor)) {
+    pack(Panels(tensor, panel_rows(buffer->buft)), static_cast<const char*>(data), offset, size);
   } else {
-    pack(0, size);
+    std::memcpy(static_cast<char*>(tensor->data) + offset, data, size);
   }
   release_mapped_pages(data, size);
+}
+
+void get_tensor(ggml_backend_buffer_t buffer, const ggml_tensor* tensor, void* data, size_t offset,
+                size_t size) {
+  if (tensor->view_src) return get_tensor(buffer, tensor->view_src, data, offset + tensor->view_offs, size);
+  if (is_packable(tensor)) {
+    Panels(tensor, panel_rows(buffer->buft)).read(static_cast<char*>(data), offset, size);
+  } else {
+    std::memcpy(data, static_cast<const char*>(tensor->data) + offset, size);
+  }
 }
 
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
@@ -71,9 +68,8 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
     }
     return GGML_STATUS_SUCCESS;
   };
-  methods.set_tensor = write;
-  methods.get_tensor = [](ggml_backend_buffer_t, const ggml_tensor* tensor, void* data, size_t offset,
-                          size_t size) { transfer(tensor, static_cast<char*>(data), offset, size); };
+  methods.set_tensor = set_tensor;
+  methods.get_tensor = get_tensor;
   methods.clear = [](ggml_backend_buffer_t buffer, uint8_t value) {
     std::memset(buffer->context, value, buffer->size);
   };

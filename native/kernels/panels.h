@@ -13,6 +13,8 @@ class Panels {
   // `rows` is the height of a panel, a multiple of four.
   Panels(const ggml_tensor* tensor, size_t rows);
 
+  size_t panel_bytes() const { return panel_bytes_; }
+
   void write(const char* plain, size_t offset, size_t size) const;
   void read(char* plain, size_t offset, size_t size) const;
 

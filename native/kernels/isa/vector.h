@@ -102,13 +102,15 @@ ALWAYS_INLINE Narrow::Floats across(Narrow::Floats lanes, Combine combine) {
   return combine(lanes, _mm256_permute_ps(lanes, 0xb1));
 }
 
+// Combines the halves of a vector that is twice as wide.
 template <class Floats, class Combine>
 ALWAYS_INLINE Narrow::Floats narrowed(Floats wide, Combine combine) {
   const char* parts = reinterpret_cast<const char*>(&wide);
-  if constexpr (sizeof wide == sizeof(Narrow::Floats))
+  if constexpr (sizeof wide == sizeof(Narrow::Floats)) {
     return wide;
-  else
+  } else {
     return combine(load<Narrow::Floats>(parts), load<Narrow::Floats>(parts + sizeof wide / 2));
+  }
 }
 
 template <class Floats>

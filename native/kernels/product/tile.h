@@ -53,10 +53,11 @@ struct Tile {
     UNROLLED for (int token = 0; token < kTokens; ++token) {
       UNROLLED for (int vector = 0; vector < kPanelVectors; ++vector) {
         Ints& start = dots[token][vector];
-        if constexpr (kCrossed<Block>)
+        if constexpr (kCrossed<Block>) {
           start = block.crossed_start(vector) + inputs[token].crossed_start;
-        else
+        } else {
           start = Format::kCentre ? splat<Ints>(inputs[token].starts[group]) : Ints{};
+        }
       }
     }
     UNROLLED for (int line = 0; line < Format::kLines; ++line) {
@@ -65,10 +66,11 @@ struct Tile {
         UNROLLED for (int vector = 0; vector < kPanelVectors; ++vector) {
           Ints& dot = dots[token][vector];
           const auto& input = inputs[token].lines[group][line];
-          if constexpr (kCrossed<Block>)
+          if constexpr (kCrossed<Block>) {
             dot = Dot::add_crossed(dot, weights[vector], input);
-          else
+          } else {
             dot = Dot::add(dot, weights[vector], input);
+          }
         }
       }
     }
@@ -106,6 +108,7 @@ struct Tile {
       constexpr int kUnrolled = Block::kStaged ? 1 : kTokens <= 2 ? Format::kGroups : Format::kPeriod;
       _Pragma("GCC unroll 1") for (int first = 0; first < Format::kGroups; first += kUnrolled) {
         UNROLLED for (int group = 0; group < kUnrolled; ++group) {
+          // This is first + group, spelled so that the compiler knows its low bits.
           add_group(sums, *block, inputs, (first & -kUnrolled) | group, ahead);
           // Loading a word again is cheaper than the spills that keep it for a later group.
           if constexpr (!Block::kStaged) asm volatile("" ::: "memory");
@@ -118,8 +121,9 @@ struct Tile {
         }
       }
       if constexpr (Format::kHasMinimums) {
-        UNROLLED for (int group = 0; group < Format::kGroups; ++group)
-            subtract_minimum(totals, *block, inputs, group);
+        UNROLLED for (int group = 0; group < Format::kGroups; ++group) {
+          subtract_minimum(totals, *block, inputs, group);
+        }
       }
     }
     UNROLLED for (int token = 0; token < kTokens; ++token) {

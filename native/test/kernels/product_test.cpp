@@ -138,6 +138,13 @@ TEST_P(Product, ReadsAndWritesAnyRangeOfPackedWeights) {
   });
 }
 
+TEST_P(Product, PacksALargeMatrixWithoutLoss) {
+  const Weights matrix = weights(GGML_TYPE_Q6_K, 2048, 1501);
+  std::vector<uint8_t> read(matrix.bytes.size());
+  ggml_backend_tensor_get(matrix.packed, read.data(), 0, read.size());
+  EXPECT_TRUE(read == matrix.bytes);
+}
+
 TEST_P(Product, LeavesAViewOfPackedWeightsToGgml) {
   const Weights matrix = weights(GGML_TYPE_Q6_K, 256, 50);
   ggml_tensor* tokens = inputs(256, normal(256 * 3));
