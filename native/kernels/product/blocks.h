@@ -60,7 +60,7 @@ struct StagedBlock {
   // The block's factor, then the minimum of each group.
   Floats floats[1 + (Format::kHasMinimums ? Format::kGroups : 0)][kPanelVectors];
 
-  void unpack(const PackedBlock<Isa, Format>& __restrict packed) __restrict {
+  void unpack(const PackedBlock<Isa, Format>& __restrict packed) {
     for (int vector = 0; vector < kPanelVectors; ++vector) {
       floats[0][vector] = packed.factor(vector);
       UNROLLED for (int group = 0; group < Format::kGroups; ++group) {

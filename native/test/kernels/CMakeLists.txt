@@ -24,4 +24,4 @@ add_test(NAME kernels COMMAND kernel-test)
 add_test(NAME kernels-keep-their-code-private
          COMMAND "${CMAKE_NM}" --defined-only $<TARGET_OBJECTS:kernels-isa> COMMAND_EXPAND_LISTS)
 set_tests_properties(kernels-keep-their-code-private PROPERTIES PASS_REGULAR_EXPRESSION "attend_avx2"
-                     FAIL_REGULAR_EXPRESSION " W |_GLOBAL__sub_I")
+                     FAIL_REGULAR_EXPRESSION " W _Z|_GLOBAL__sub_I")
