@@ -1,0 +1,197 @@
+import { createRequire } from "node:module";
+import { join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import { LlamaloopError, messageOf } from "../errors.js";
+
+/** What the process computes on. */
+export interface Runtime {
+  llamaCpp: string;
+  cpu: string;
+  /** Our CPU kernels' instruction set, or "" when they are off. */
+  kernels: string;
+  gpus: string[];
+  gpuFailures: string[];
+}
+
+export interface ModelFacts {
+  kind: "text" | "embedding" | "rerank";
+  metadata: Record<string, string>;
+  pieceBytes: Uint8Array;
+  pieceOffsets: Uint32Array;
+  tokenAttributes: Uint32Array;
+  bos: number;
+  eos: number;
+  /** The tokens that the model expects before and after a text. */
+  opening: Int32Array;
+  closing: Int32Array;
+  /** The tokens before a prefix, a suffix and the middle; -1 where the model has none. */
+  infill: Int32Array;
+  contextTokens: number;
+  poolTokens: number;
+  canRewind: boolean;
+  gpuLayers: number;
+  parameters: number;
+  quantization: string;
+  /** The weights and the cache. */
+  memoryBytes: number;
+}
+
+export interface Sampling {
+  temperature: number;
+  topK: number;
+  topP: number;
+  minP: number;
+  repeatPenalty: number;
+  repeatWindow: number;
+  presencePenalty: number;
+  frequencyPenalty: number;
+  logitBias: { token: number; bias: number }[];
+  seed: number;
+}
+
+declare const compiled: unique symbol;
+/** A compiled grammar. It is valid only for the model that compiled it. */
+export type Grammar = { readonly [compiled]: true };
+
+/** Whether tokens are a whole sentence of a grammar, the start of one, or neither. */
+export type GrammarFit = "whole" | "prefix" | "none";
+
+/** A token id that the template asked for, or text that never yields a reserved token. */
+export type Span = number | string;
+
+/** native/engine/request.h explains the fields of this and of `Update`. */
+export interface NativeRequest {
+  id: number;
+  scope: string;
+  prompt: Int32Array;
+  maxTokens: number;
+  sampling: Sampling;
+  topLogprobs: number;
+  grammar: Grammar | undefined;
+  replayed: number;
+  checkpoints: number[];
+  stablePrefix: number;
+  stablePrefixIsStored: boolean;
+  draftHints: Int32Array;
+}
+
+export interface Tally {
+  cached: number;
+  diverged: number;
+  forced: number;
+  drafted: number;
+  accepted: number;
+  queueMs: number;
+  promptMs: number;
+  predictedMs: number;
+}
+
+export interface NativeLogprobs {
+  logprob: number;
+  top: { token: number; logprob: number }[];
+}
+
+export interface Update {
+  id: number;
+  tokens: number[];
+  logprobs?: NativeLogprobs[];
+  wantsStoredPrefix?: true;
+  prefixToStore?: Buffer;
+  finish?: "stop" | "length" | "cancelled" | "error";
+  error?: string;
+  tally?: Tally;
+}
+
+export interface EngineLoad {
+  running: number;
+  waiting: number;
+  cachedTokens: number;
+  ramBytes: number;
+}
+
+export interface Levers {
+  /** "own" lets a request continue an idle sequence; "shared" adds sharing, RAM and disk. */
+  reuse: "none" | "own" | "shared";
+  forcedTokens: boolean;
+  drafts: boolean;
+  ramBytes: number;
+}
+
+export interface NativeModelOptions {
+  path: string;
+  context: number;
+  pool: number;
+  threads: number;
+  useGpu: boolean;
+  hostBytes: number;
+  describeOnly: boolean;
+}
+
+export interface NativeModel {
+  load(options: NativeModelOptions, onProgress?: (fraction: number) => void): Promise<ModelFacts>;
+  start(options: Levers & { reserved: Int32Array }, onUpdates: (updates: Update[]) => void): void;
+  tokenize(spans: Span[]): Promise<Int32Array>;
+  encode(inputs: Int32Array[]): Promise<Float32Array[]>;
+  compile(lark: string): Promise<Grammar>;
+  fit(grammar: Grammar, tokens: Int32Array): GrammarFit;
+  submit(request: NativeRequest): void;
+  cancel(id: number): void;
+  acknowledge(id: number, tokensRead: number): void;
+  /** An empty array says that the prefix could not be read. */
+  supplyPrefix(id: number, state: Uint8Array): Promise<void>;
+  keepAlive(on: boolean): void;
+  currentLoad(): EngineLoad;
+  close(): void;
+}
+
+/** A plain number is written as uint32. */
+export type GgufValue = boolean | number | { float: number } | string | string[] | Int32Array | Float32Array;
+
+export interface SourceTensor {
+  name: string;
+  shape: number[];
+  type: string;
+  file: string;
+  offset: number;
+  rotaryHeads: number;
+}
+
+interface Addon {
+  startRuntime(folder: string, useKernels: boolean): Promise<Runtime>;
+  Model: new () => NativeModel;
+  writeGguf(
+    path: string,
+    metadata: [string, GgufValue][],
+    tensors: SourceTensor[],
+    onProgress?: (fraction: number) => void,
+  ): Promise<void>;
+  quantize(from: string, to: string, quantization: string, threads: number): Promise<void>;
+  quantizations: string[];
+}
+
+const require = createRequire(import.meta.url);
+
+function nativeFolder(): string {
+  if (process.env.LLAMALOOP_NATIVE_DIR) return resolve(process.env.LLAMALOOP_NATIVE_DIR);
+  return fileURLToPath(new URL("../../build/Release", import.meta.url));
+}
+
+export type Kernels = "auto" | "stock";
+
+let loading: Promise<{ addon: Addon; runtime: Runtime }> | undefined;
+
+/** Loads the binary on first use. The first call in a process decides the kernels. */
+export function native(kernels?: Kernels): Promise<{ addon: Addon; runtime: Runtime }> {
+  loading ??= (async () => {
+    const folder = nativeFolder();
+    try {
+      const addon: Addon = require(join(folder, "llamaloop.node"));
+      const useKernels = (kernels ?? process.env.LLAMALOOP_KERNELS) !== "stock";
+      return { addon, runtime: await addon.startRuntime(folder, useKernels) };
+    } catch (cause) {
+      const reason = messageOf(cause).split("\n")[0];
+      throw new LlamaloopError("model_unusable", `cannot load the native addon: ${reason}`, { cause });
+    }
+  })();
+  return loading;
+}

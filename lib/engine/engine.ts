@@ -1,0 +1,282 @@
+import { LlamaloopError, messageOf } from "../errors.js";
+import { Queue } from "../queue.js";
+import {
+  type EngineLoad,
+  type Grammar,
+  type GrammarFit,
+  type Kernels,
+  type Levers,
+  type ModelFacts,
+  type NativeModel,
+  type NativeRequest,
+  native,
+  type Runtime,
+  type Span,
+  type Update,
+} from "./addon.js";
+import { defaultThreads, usableMemory } from "./machine.js";
+import { modelFingerprint, PrefixFiles, type PrefixIdentity } from "./prefix-files.js";
+import { Vocabulary } from "./vocabulary.js";
+
+const MIB = 1 << 20;
+/** A quarter of the engine's read-ahead, so that a reader that keeps up never pauses its sequence. */
+const ACKNOWLEDGE_TOKENS = 256;
+const SHORTEST_STORED_PREFIX = 128;
+
+export interface EngineOptions {
+  /** One conversation's room in tokens. By default it is fitted to the model and the machine. */
+  context?: number | undefined;
+  /** The room that all running conversations share. By default, one conversation's. */
+  pool?: number | undefined;
+  threads?: number | undefined;
+  /** "auto" uses a GPU if there is one, "on" insists on it. */
+  gpu?: "auto" | "on" | "off" | undefined;
+  kernels?: Kernels | undefined;
+  /** "stock" turns off shared prefixes, forced tokens and drafts; an object sets them one by one. */
+  levers?: "auto" | "stock" | Partial<Omit<Levers, "ramBytes">> | undefined;
+  ramCacheMib?: number | undefined;
+  diskCacheMib?: number | undefined;
+}
+
+export interface LoadControls {
+  signal?: AbortSignal | undefined;
+  /** What the default context is fitted to. */
+  memoryBytes?: number;
+  /** Reads only the header and the vocabulary: the model can tokenize, but not generate. */
+  describeOnly?: boolean;
+}
+
+export type GenerateRequest = Pick<NativeRequest, "scope" | "prompt" | "maxTokens" | "sampling"> &
+  Partial<Omit<NativeRequest, "id" | "stablePrefixIsStored">>;
+
+/** Leaving the loop early, or aborting its signal, cancels the work. */
+export interface Generation extends AsyncIterable<Update> {
+  /** Asks for an early end. The last update, with the tally, still comes. */
+  stop(): void;
+}
+
+interface Active {
+  updates: Queue<Update>;
+  prefix?: PrefixIdentity | undefined;
+  /** Set while this request is the one that will write its prefix. */
+  claim?: string | undefined;
+}
+
+const openModels = new Set<NativeModel>();
+// Static destructors must not run under a live engine thread.
+process.on("exit", () => {
+  for (const model of openModels) model.close();
+});
+
+function leversOf({ levers, ramCacheMib }: EngineOptions): Levers {
+  const ramBytes = Math.floor(
+    ramCacheMib === undefined ? Math.min(8192 * MIB, usableMemory() / 8) : ramCacheMib * MIB,
+  );
+  if (levers === "stock") return { reuse: "own", forcedTokens: false, drafts: false, ramBytes };
+  return {
+    reuse: "shared",
+    forcedTokens: true,
+    drafts: true,
+    ramBytes,
+    ...(levers === "auto" ? {} : levers),
+  };
+}
+
+/** A loaded model: the addon's typed face. It knows tokens, not chats. */
+export class Engine {
+  readonly vocabulary: Vocabulary;
+  readonly levers: Levers;
+  readonly #active = new Map<number, Active>();
+  readonly #claims = new Set<string>();
+  readonly #files: PrefixFiles | undefined;
+  #nextId = 0;
+
+  private constructor(
+    private readonly model: NativeModel,
+    readonly facts: ModelFacts,
+    readonly runtime: Runtime,
+    readonly threads: number,
+    readonly fingerprint: string,
+    options: EngineOptions,
+  ) {
+    this.vocabulary = new Vocabulary(facts);
+    this.levers = leversOf(options);
+    const diskBytes = (options.diskCacheMib ?? 4096) * MIB;
+    const settings = `llama.cpp ${runtime.llamaCpp} f16 kernels:${runtime.kernels} gpu:${facts.gpuLayers > 0}`;
+    // A prefix is restored through the RAM cache.
+    if (this.levers.reuse === "shared" && diskBytes > 0 && this.levers.ramBytes > 0) {
+      this.#files = new PrefixFiles(fingerprint, settings, diskBytes);
+    }
+  }
+
+  /** Loads off the event loop. Call `start` next. */
+  static async load(
+    path: string,
+    options: EngineOptions & LoadControls = {},
+    onProgress?: (fraction: number) => void,
+  ): Promise<Engine> {
+    const { addon, runtime } = await native(options.kernels);
+    options.signal?.throwIfAborted();
+    const model = new addon.Model();
+    const abort = (): void => model.close();
+    openModels.add(model);
+    options.signal?.addEventListener("abort", abort);
+    try {
+      if (options.gpu === "on" && runtime.gpus.length === 0) {
+        throw new Error(
+          `no GPU is usable (${runtime.gpuFailures.join("; ") || "this build has no GPU back end"})`,
+        );
+      }
+      const {
+        context = 0,
+        pool = 0,
+        threads = defaultThreads(),
+        memoryBytes = usableMemory(),
+        describeOnly = false,
+      } = options;
+      const facts = await model.load(
+        { path, context, pool, threads, useGpu: options.gpu !== "off", hostBytes: memoryBytes, describeOnly },
+        onProgress,
+      );
+      const engine = new Engine(model, facts, runtime, threads, await modelFingerprint(path), options);
+      options.signal?.throwIfAborted();
+      return engine;
+    } catch (cause) {
+      model.close();
+      openModels.delete(model);
+      options.signal?.throwIfAborted();
+      throw new LlamaloopError("model_unusable", `cannot load ${path}: ${messageOf(cause)}`, { cause });
+    } finally {
+      options.signal?.removeEventListener("abort", abort);
+    }
+  }
+
+  /** Starts the engine's thread. Added tokens that occur in `markup` become reserved. */
+  start(markup: string): void {
+    this.model.start({ ...this.levers, reserved: this.vocabulary.reserve(markup) }, (updates) => {
+      for (const update of updates) this.#receive(update);
+    });
+  }
+
+  async tokenize(spans: Span[]): Promise<Int32Array> {
+    return this.#open().tokenize(spans);
+  }
+
+  async encode(inputs: Int32Array[]): Promise<Float32Array[]> {
+    return this.#open().encode(inputs);
+  }
+
+  async compile(lark: string): Promise<Grammar> {
+    return this.#open().compile(lark);
+  }
+
+  fit(grammar: Grammar, tokens: Int32Array): GrammarFit {
+    return this.#open().fit(grammar, tokens);
+  }
+
+  currentLoad(): EngineLoad {
+    return this.model.currentLoad();
+  }
+
+  generate(request: GenerateRequest, signal?: AbortSignal): Generation {
+    const id = this.#nextId;
+    this.#nextId = (id + 1) >>> 0;
+    return {
+      stop: () => this.model.cancel(id),
+      [Symbol.asyncIterator]: () => this.#run(id, request, signal),
+    };
+  }
+
+  /** Running requests fail. Prefixes on their way to disk get there. */
+  async close(): Promise<void> {
+    openModels.delete(this.model);
+    for (const { updates } of this.#active.values())
+      updates.end(new LlamaloopError("unavailable", "the model was closed"));
+    this.model.close();
+    await this.#files?.flush();
+  }
+
+  #open(): NativeModel {
+    if (!openModels.has(this.model)) throw new LlamaloopError("unavailable", "the model was closed");
+    return this.model;
+  }
+
+  async *#run(id: number, request: GenerateRequest, signal: AbortSignal | undefined): AsyncGenerator<Update> {
+    signal?.throwIfAborted();
+    const active: Active = { updates: new Queue() };
+    this.#open().submit({
+      topLogprobs: -1,
+      grammar: undefined,
+      replayed: 0,
+      checkpoints: [],
+      draftHints: new Int32Array(),
+      ...request,
+      ...this.#planStorage(request, active),
+      id,
+    });
+    this.#active.set(id, active);
+    this.model.keepAlive(true);
+    const abort = (): void => {
+      this.model.cancel(id);
+      active.updates.end(signal?.reason);
+    };
+    signal?.addEventListener("abort", abort);
+    try {
+      let read = 0;
+      let acknowledged = 0;
+      for await (const update of active.updates) {
+        signal?.throwIfAborted();
+        if (update.finish === "error")
+          throw new LlamaloopError("internal", `generation failed: ${update.error}`);
+        yield update;
+        read += update.tokens.length;
+        if (read - acknowledged < ACKNOWLEDGE_TOKENS) continue;
+        this.model.acknowledge(id, read);
+        acknowledged = read;
+      }
+    } finally {
+      signal?.removeEventListener("abort", abort);
+      if (this.#active.has(id)) this.model.cancel(id);
+    }
+  }
+
+  /** Of requests that arrive together with a new prefix, only the first copies it out. */
+  #planStorage(
+    request: GenerateRequest,
+    active: Active,
+  ): Pick<NativeRequest, "stablePrefix" | "stablePrefixIsStored"> {
+    const { stablePrefix = 0 } = request;
+    const none = { stablePrefix: 0, stablePrefixIsStored: false };
+    if (!this.#files || stablePrefix < SHORTEST_STORED_PREFIX) return none;
+    active.prefix = this.#files.identify(request.scope, request.prompt.subarray(0, stablePrefix));
+    if (this.#files.has(active.prefix)) return { stablePrefix, stablePrefixIsStored: true };
+    const claim = this.#files.path(active.prefix);
+    if (this.#claims.has(claim)) return none;
+    this.#claims.add(claim);
+    active.claim = claim;
+    return { stablePrefix, stablePrefixIsStored: false };
+  }
+
+  #receive(update: Update): void {
+    const active = this.#active.get(update.id);
+    if (!active) return;
+    const { prefix, claim = "" } = active;
+    const files = this.#files;
+    if (update.wantsStoredPrefix && prefix) {
+      void files?.read(prefix).then((state) => this.model.supplyPrefix(update.id, state));
+    }
+    if (update.prefixToStore && prefix) {
+      // The claim outlives a failed write, so a full disk is not copied to at every request.
+      void files
+        ?.write(prefix, update.prefixToStore)
+        .then(() => files.has(prefix) && this.#claims.delete(claim));
+      active.claim = undefined;
+    }
+    if (update.tokens.length > 0 || update.finish) active.updates.push(update);
+    if (!update.finish) return;
+    if (active.claim) this.#claims.delete(active.claim);
+    active.updates.end();
+    this.#active.delete(update.id);
+    this.model.keepAlive(this.#active.size > 0);
+  }
+}

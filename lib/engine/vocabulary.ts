@@ -1,0 +1,102 @@
+import type { ModelFacts } from "./addon.js";
+
+/** Bits of llama.cpp's `llama_token_attr`. */
+const UNKNOWN = 1 << 0;
+const CONTROL = 1 << 3;
+const USER_DEFINED = 1 << 4;
+const STRIPS_LEFT = 1 << 7;
+const STRIPS_RIGHT = 1 << 8;
+
+export interface ReservedMatch {
+  at: number;
+  text: string;
+  token: number;
+}
+
+/** Token bytes, and the reserved tokens: those that only a template or a grammar may ask for. */
+export class Vocabulary {
+  readonly size: number;
+  readonly #bytes: Buffer;
+  readonly #reserved = new Map<string, number>();
+  readonly #reservedIds = new Set<number>();
+  /** The lengths of reserved texts, longest first, by first character. */
+  readonly #lengths = new Map<string, number[]>();
+  #firstCharacters = /$^/g;
+
+  constructor(private readonly facts: ModelFacts) {
+    const { buffer, byteOffset, length } = facts.pieceBytes;
+    this.#bytes = Buffer.from(buffer, byteOffset, length);
+    this.size = facts.tokenAttributes.length;
+  }
+
+  /** Reserves control tokens, and those added tokens, such as `<tool_call>`, that occur in `markup`. */
+  reserve(markup: string): Int32Array {
+    this.facts.tokenAttributes.forEach((attributes, token) => {
+      if (!(attributes & (CONTROL | UNKNOWN | USER_DEFINED))) return;
+      const text = this.text(token);
+      const isMarkup = text.length > 2 && /^[^\w\s].*\S$/.test(text) && markup.includes(text);
+      if (!text || (attributes & USER_DEFINED && !(attributes & CONTROL) && !isMarkup)) return;
+      this.#reserved.set(text, token);
+      this.#reservedIds.add(token);
+      const lengths = new Set(this.#lengths.get(text.charAt(0))).add(text.length);
+      this.#lengths.set(
+        text.charAt(0),
+        [...lengths].sort((a, b) => b - a),
+      );
+    });
+    const codes = [...this.#lengths.keys()].map(
+      (first) => `\\u${first.charCodeAt(0).toString(16).padStart(4, "0")}`,
+    );
+    this.#firstCharacters = new RegExp(`[${codes.join("")}]`, "g");
+    return Int32Array.from(this.#reservedIds);
+  }
+
+  bytes(token: number): Buffer {
+    return this.#bytes.subarray(this.facts.pieceOffsets[token], this.facts.pieceOffsets[token + 1]);
+  }
+
+  /** "" for the id -1, which models give for a token that they lack. */
+  text(token: number): string {
+    return token < 0 ? "" : this.bytes(token).toString();
+  }
+
+  isReserved(token: number): boolean {
+    return this.#reservedIds.has(token);
+  }
+
+  /** The longest reserved text at each position of `text` that has one. Matches may overlap. */
+  *findReserved(text: string): Generator<ReservedMatch> {
+    for (const { 0: first, index: at } of text.matchAll(this.#firstCharacters)) {
+      for (const length of this.#lengths.get(first) ?? []) {
+        const candidate = text.slice(at, at + length);
+        const token = this.#reserved.get(candidate);
+        if (token === undefined) continue;
+        yield { at, text: candidate, token };
+        break;
+      }
+    }
+  }
+
+  /** Trusted text as reserved tokens and the text between them. */
+  split(text: string): (number | string)[] {
+    const parts: (number | string)[] = [];
+    let end = 0;
+    for (const match of this.findReserved(text)) {
+      if (match.at < end) continue;
+      parts.push(text.slice(end, match.at), match.token);
+      end = match.at + match.text.length;
+    }
+    return [...parts, text.slice(end)].filter((part) => part !== "");
+  }
+
+  /** `split` for a prompt, where some tokens swallow the whitespace beside them. */
+  splitPrompt(text: string): (number | string)[] {
+    const has = (part: number | string | undefined, bit: number): boolean =>
+      typeof part === "number" && ((this.facts.tokenAttributes[part] ?? 0) & bit) !== 0;
+    return this.split(text).map((part, i, parts) => {
+      if (typeof part === "number") return part;
+      const rest = has(parts[i - 1], STRIPS_RIGHT) ? part.trimStart() : part;
+      return has(parts[i + 1], STRIPS_LEFT) ? rest.trimEnd() : rest;
+    });
+  }
+}

@@ -1,0 +1,112 @@
+#include "engine/fit.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <stdexcept>
+
+#include "engine/runtime.h"
+#include "engine/types.h"
+#include "gguf.h"
+#include "llama.h"
+
+namespace llamaloop {
+namespace {
+
+constexpr int kLargestDefaultContext = 32768;
+constexpr int kSmallestDefaultContext = 4096;
+constexpr int kLongestDefaultInput = 2048;
+constexpr uint64_t kGpuWorkspaceBytes = 1024ull << 20;
+
+// A size may be one number, or one for each layer; then this is the largest.
+uint32_t read_size(const gguf_context* header, const std::string& key, uint32_t absent = 0) {
+  const int64_t id = gguf_find_key(header, key.c_str());
+  if (id < 0) return absent;
+  const gguf_type type = gguf_get_kv_type(header, id);
+  if (type == GGUF_TYPE_UINT32) return gguf_get_val_u32(header, id);
+  if (type != GGUF_TYPE_ARRAY || gguf_get_arr_n(header, id) == 0) return absent;
+  const gguf_type element = gguf_get_arr_type(header, id);
+  if (element != GGUF_TYPE_UINT32 && element != GGUF_TYPE_INT32) return absent;
+  const auto* sizes = static_cast<const uint32_t*>(gguf_get_arr_data(header, id));
+  return *std::max_element(sizes, sizes + gguf_get_arr_n(header, id));
+}
+
+}  // namespace
+
+Footprint read_footprint(const std::string& path) {
+  const auto file = std::filesystem::u8path(path);
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) throw std::runtime_error("the file cannot be opened");
+  std::string magic(4, '\0');
+  stream.read(magic.data(), 4);
+  if (magic != GGUF_MAGIC) throw std::runtime_error("it is not a GGUF file");
+
+  take_logged_error();
+  const Owned<gguf_context, gguf_free> owner(gguf_init_from_file(path.c_str(), {true, nullptr}));
+  const gguf_context* header = owner.get();
+  if (!header) throw std::runtime_error("its header is truncated or damaged: " + take_logged_error());
+
+  uint64_t end = 0, parameters = 0;
+  for (int64_t i = 0; i < gguf_get_n_tensors(header); i++) {
+    const int64_t* sizes = gguf_get_tensor_ne(header, i);
+    parameters += sizes[0] * sizes[1] * sizes[2] * sizes[3];
+    end = std::max<uint64_t>(end, gguf_get_data_offset(header) + gguf_get_tensor_offset(header, i) +
+                                      gguf_get_tensor_size(header, i));
+  }
+  const uint64_t size = std::filesystem::file_size(file);
+  if (size < end) {
+    throw std::runtime_error("the file is truncated: it has " + std::to_string(size) + " of " +
+                             std::to_string(end) + " bytes");
+  }
+
+  const int64_t name = gguf_find_key(header, "general.architecture");
+  if (name < 0 || gguf_get_kv_type(header, name) != GGUF_TYPE_STRING) {
+    throw std::runtime_error("it names no architecture; of a split model, give the first part");
+  }
+  const std::string prefix = std::string(gguf_get_val_str(header, name)) + ".";
+  const uint32_t heads = read_size(header, prefix + "attention.head_count");
+  const uint32_t head_size = heads ? read_size(header, prefix + "embedding_length") / heads : 0;
+  const uint64_t cell = uint64_t{read_size(header, prefix + "attention.key_length", head_size)} +
+                        read_size(header, prefix + "attention.value_length", head_size);
+  const int64_t split = gguf_find_key(header, "split.count");
+  const bool is_split = split >= 0 && gguf_get_kv_type(header, split) == GGUF_TYPE_UINT16;
+
+  Footprint footprint;
+  const uint32_t pooling = read_size(header, prefix + "pooling_type", LLAMA_POOLING_TYPE_NONE);
+  if (pooling == LLAMA_POOLING_TYPE_RANK || gguf_find_tensor(header, "cls.weight") >= 0) {
+    footprint.kind = ModelKind::kRerank;
+  } else if (pooling != LLAMA_POOLING_TYPE_NONE) {
+    footprint.kind = ModelKind::kEmbedding;
+  }
+  // The parts of a split model are taken to be alike.
+  const int parts = is_split ? std::max<int>(1, gguf_get_val_u16(header, split)) : 1;
+  footprint.parameters = parameters * parts;
+  footprint.file_type = read_size(header, "general.file_type", LLAMA_FTYPE_GUESSED);
+  footprint.weight_bytes = size * parts;
+  footprint.layers = read_size(header, prefix + "block_count");
+  footprint.trained_context = read_size(header, prefix + "context_length", kSmallestDefaultContext);
+  footprint.cache_bytes_per_token = cell * read_size(header, prefix + "attention.head_count_kv", heads) *
+                                    footprint.layers * sizeof(uint16_t);
+  return footprint;
+}
+
+Fit fit_model(const Footprint& model, int context, uint64_t host_bytes, uint64_t gpu_bytes) {
+  const uint64_t gpu_room = gpu_bytes - std::min(gpu_bytes, kGpuWorkspaceBytes);
+  const auto needs = [&](int tokens) { return model.weight_bytes + model.cache_bytes_per_token * tokens; };
+  if (model.kind != ModelKind::kText) {
+    // An input is one batch, and positions past the trained ones would abort.
+    context = std::min(context ? context : kLongestDefaultInput, model.trained_context);
+  } else if (context == 0) {
+    // Every layer on the GPU is worth more than a long context. In RAM, leave half of what is spare.
+    const uint64_t spare = host_bytes - std::min(host_bytes, model.weight_bytes);
+    const uint64_t room =
+        needs(kSmallestDefaultContext) <= gpu_room ? gpu_room : model.weight_bytes + spare / 2;
+    context = std::min(model.trained_context, kLargestDefaultContext);
+    while (context > kSmallestDefaultContext && needs(context) > room) context /= 2;
+  }
+  const int parts = model.layers + 1;  // llama.cpp counts the output as a layer
+  const uint64_t part_bytes = needs(context) / parts + 1;
+  return {context, needs(context) <= gpu_room ? parts : static_cast<int>(gpu_room / part_bytes)};
+}
+
+}  // namespace llamaloop

@@ -1,0 +1,105 @@
+#include "engine/model.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "engine/runtime.h"
+#include "kernels/kernels.h"
+
+namespace llamaloop {
+namespace {
+
+// llama.cpp uses integrated GPUs only when there is no other.
+uint64_t free_gpu_bytes() {
+  uint64_t discrete = 0, integrated = 0;
+  for (size_t i = 0; i < ggml_backend_dev_count(); i++) {
+    ggml_backend_dev_t device = ggml_backend_dev_get(i);
+    size_t free = 0, total = 0;
+    ggml_backend_dev_memory(device, &free, &total);
+    if (ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_GPU) discrete += free;
+    if (ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_IGPU) integrated += free;
+  }
+  return discrete ? discrete : integrated;
+}
+
+Rewind rewind_of(const llama_model* weights) {
+  if (llama_model_is_recurrent(weights) || llama_model_is_hybrid(weights)) return Rewind::kNever;
+  return llama_model_n_swa(weights) > 0 ? Rewind::kLastBatch : Rewind::kAnywhere;
+}
+
+}  // namespace
+
+Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress) {
+  footprint = read_footprint(options.path);
+  kind = footprint.kind;
+  const Fit fit =
+      fit_model(footprint, options.context, options.host_bytes, options.use_gpu ? free_gpu_bytes() : 0);
+  context_tokens = fit.context;
+  pool_tokens = std::max(fit.context, options.pool);
+  gpu_layers = fit.gpu_layers;
+
+  ggml_backend_dev_t no_devices[] = {nullptr};
+  llama_model_params load = llama_model_default_params();
+  load.n_gpu_layers = gpu_layers;
+  if (gpu_layers == 0) load.devices = no_devices;
+  load.progress_callback_user_data = &on_progress;
+  load.progress_callback = [](float done, void* report) {
+    return (*static_cast<std::function<bool(float)>*>(report))(done);
+  };
+  load.vocab_only = options.describe_only;
+  kernels::configure(load);
+  take_logged_error();
+  weights_.reset(llama_model_load_from_file(options.path.c_str(), load));
+  if (!weights_) throw std::runtime_error(take_logged_error());
+  if ((kind == ModelKind::kText && llama_model_has_encoder(weights())) ||
+      llama_model_is_diffusion(weights()) || llama_vocab_type(vocab()) == LLAMA_VOCAB_TYPE_NONE) {
+    throw std::runtime_error("it is not a model that writes text token by token");
+  }
+
+  if (!options.describe_only) make_context(options.threads);
+}
+
+void Model::make_context(int threads) {
+  rewind = rewind_of(weights());
+  // A window or a recurrent state is allocated for every slot, used or not.
+  slots = rewind == Rewind::kAnywhere ? 32 : 8;
+
+  llama_context_params run = llama_context_default_params();
+  run.n_ctx = std::max(pool_tokens, kBatchTokens);  // llama.cpp cuts the batch down to the context
+  run.n_batch = run.n_ubatch = kBatchTokens;
+  run.n_seq_max = slots + 1;
+  run.n_outputs_max = kLogitRows;
+  run.n_threads = run.n_threads_batch = threads;
+  run.kv_unified = true;
+  run.swa_full = false;
+  run.no_perf = true;
+  if (kind != ModelKind::kText) {
+    run.embeddings = true;
+    run.n_outputs_max = run.n_batch = run.n_ubatch = run.n_ctx = std::max(context_tokens, kBatchTokens);
+    if (kind == ModelKind::kRerank) run.pooling_type = LLAMA_POOLING_TYPE_RANK;
+  }
+  kernels::configure(run);
+  context_.reset(llama_init_from_model(weights_.get(), run));
+  if (!context_) {
+    throw std::runtime_error("a context of " + std::to_string(pool_tokens) +
+                             " tokens could not be made: " + take_logged_error());
+  }
+  if (kind == ModelKind::kText && !llama_get_memory(context())) {
+    throw std::runtime_error("it is an embedding model that does not say how to pool");
+  }
+}
+
+std::map<std::string, std::string> Model::metadata() const {
+  const auto read = [&](auto getter, int index) {
+    std::string text(std::max(0, getter(weights(), index, nullptr, 0)), '\0');
+    getter(weights(), index, text.data(), text.size() + 1);
+    return text;
+  };
+  std::map<std::string, std::string> entries;
+  for (int i = 0; i < llama_model_meta_count(weights()); i++) {
+    entries[read(llama_model_meta_key_by_index, i)] = read(llama_model_meta_val_str_by_index, i);
+  }
+  return entries;
+}
+
+}  // namespace llamaloop

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "engine/fit.h"
+#include "engine/types.h"
+#include "llama.h"
+
+namespace llamaloop {
+
+struct ModelOptions {
+  std::string path;
+  int context = 0;  // one conversation's room; 0 fits it to the machine
+  int pool = 0;     // the room that all conversations share; at least `context`
+  int threads = 1;
+  bool use_gpu = true;
+  uint64_t host_bytes = 0;     // memory that the process may use
+  bool describe_only = false;  // reads the header and the vocabulary, and makes no context
+};
+
+// How far back a sequence's cache can be cut.
+enum class Rewind {
+  kAnywhere,   // full attention
+  kLastBatch,  // sliding window: older cells may have been recycled
+  kNever,      // recurrent and hybrid
+};
+
+// Weights and their context. Only the engine's thread may use the context.
+class Model {
+ public:
+  static constexpr int kBatchTokens = 512;
+  static constexpr int kLogitRows = 64;
+
+  // Returning false from `on_progress` cancels the load.
+  Model(const ModelOptions& options, std::function<bool(float)> on_progress);
+
+  const llama_vocab* vocab() const { return llama_model_get_vocab(weights_.get()); }
+  const llama_model* weights() const { return weights_.get(); }
+  llama_context* context() const { return context_.get(); }
+  std::map<std::string, std::string> metadata() const;
+
+  Footprint footprint;
+  ModelKind kind = ModelKind::kText;
+  int context_tokens = 0;
+  int pool_tokens = 0;
+  int slots = 0;  // sequences in the cache at once; id `slots` itself is scratch space
+  int gpu_layers = 0;
+  Rewind rewind = Rewind::kAnywhere;
+
+ private:
+  void make_context(int threads);
+
+  Owned<llama_model, llama_model_free> weights_;
+  Owned<llama_context, llama_free> context_;
+};
+
+}  // namespace llamaloop

@@ -1,0 +1,131 @@
+#include "engine/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <random>
+#include <stdexcept>
+#include <unordered_set>
+
+namespace llamaloop {
+namespace {
+
+constexpr float kNever = -std::numeric_limits<float>::infinity();
+// A token this far below the best has a weight under 1e-9.
+constexpr float kNegligibleGap = 21;
+
+bool ranks_higher(const ScoredToken& a, const ScoredToken& b) {
+  return a.score != b.score ? a.score > b.score : a.token < b.token;
+}
+
+// Calls `visit` for allowed tokens that score above `floor`, which `visit` may raise. Most blocks of
+// 32 have none, and that test vectorises.
+template <class Visit>
+void scan(const float* logits, int size, const uint32_t* allowed, const float& floor, Visit visit) {
+  for (int start = 0; start < size; start += 32) {
+    const uint32_t bits = allowed ? allowed[start / 32] : ~0u;
+    if (bits == 0) continue;
+    const int count = std::min(32, size - start);
+    const float least = floor;
+    int above = 0;
+    for (int i = 0; i < count; i++) above += logits[start + i] > least;
+    for (int i = 0; above > 0 && i < count; i++) {
+      if ((bits >> i & 1) && logits[start + i] > floor) visit(ScoredToken{start + i, logits[start + i]});
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<ScoredToken> best_tokens(const float* logits, int size, const uint32_t* allowed, size_t count) {
+  std::vector<ScoredToken> heap;
+  if (count == 0) return heap;
+  float floor = kNever;
+  scan(logits, size, allowed, floor, [&](ScoredToken candidate) {
+    if (heap.size() == count) {
+      std::pop_heap(heap.begin(), heap.end(), ranks_higher);
+      heap.pop_back();
+    }
+    heap.push_back(candidate);
+    std::push_heap(heap.begin(), heap.end(), ranks_higher);
+    if (heap.size() == count) floor = heap.front().score;
+  });
+  std::sort_heap(heap.begin(), heap.end(), ranks_higher);
+  return heap;
+}
+
+float log_normalizer(const float* logits, int size) {
+  const float most = *std::max_element(logits, logits + size);
+  double sum = 0;
+  for (int i = 0; i < size; i++) sum += std::exp(logits[i] - most);
+  return most + static_cast<float>(std::log(sum));
+}
+
+const float* Sampler::adjusted(const float* logits, int size, const Tokens& history) {
+  const Sampling& s = settings_;
+  if (s.logit_bias.empty() && s.repeat_penalty == 1 && s.presence_penalty == 0 && s.frequency_penalty == 0) {
+    return logits;
+  }
+  scratch_.assign(logits, logits + size);
+  for (const auto& [token, bias] : s.logit_bias) scratch_[token] += bias;
+  const size_t window = std::min<size_t>(s.repeat_window, history.size());
+  for (Token token : std::unordered_set<Token>(history.end() - window, history.end())) {
+    scratch_[token] *= scratch_[token] > 0 ? 1 / s.repeat_penalty : s.repeat_penalty;
+  }
+  for (const auto& [token, count] : counts_) {
+    scratch_[token] -= s.presence_penalty + s.frequency_penalty * count;
+  }
+  return scratch_.data();
+}
+
+double Sampler::draw() const {
+  std::seed_seq seed{settings_.seed, settings_.seed >> 32, position_};
+  return std::mt19937(seed)() / 4294967296.0;
+}
+
+Token Sampler::sample(const float* logits, int size, const uint32_t* allowed, const Tokens& history) {
+  const Sampling& s = settings_;
+  logits = adjusted(logits, size, history);
+  const bool greedy = s.temperature <= 0;
+  std::vector<ScoredToken> candidates = best_tokens(logits, size, allowed, greedy ? 1 : std::max(s.top_k, 1));
+  if (candidates.empty()) throw std::runtime_error("no token can come next");
+  const ScoredToken best = candidates[0];
+  if (greedy) return best.token;
+
+  if (s.top_k == 0) {
+    const float floor = best.score - kNegligibleGap * std::max(s.temperature, 1.0f);
+    candidates.clear();
+    scan(logits, size, allowed, floor, [&](ScoredToken candidate) { candidates.push_back(candidate); });
+    if (s.top_p < 1 || s.min_p > 0) std::sort(candidates.begin(), candidates.end(), ranks_higher);
+  }
+
+  // As in llama.cpp, top_p and min_p look at probabilities from before the temperature.
+  if (s.top_p < 1 || s.min_p > 0) {
+    double total = 0, kept = 0;
+    for (const ScoredToken& candidate : candidates) total += std::exp(candidate.score - best.score);
+    size_t count = 0;
+    for (; count < candidates.size(); count++) {
+      const double weight = std::exp(candidates[count].score - best.score);
+      if (count > 0 && (kept >= s.top_p * total || weight < s.min_p)) break;
+      kept += weight;
+    }
+    candidates.resize(count);
+  }
+
+  double total = 0;
+  for (ScoredToken& candidate : candidates) {
+    total += candidate.score = std::exp((candidate.score - best.score) / s.temperature);
+  }
+  double remaining = draw() * total;
+  for (const ScoredToken& candidate : candidates) {
+    if ((remaining -= candidate.score) < 0) return candidate.token;
+  }
+  return best.token;
+}
+
+void Sampler::record(Token token) {
+  counts_[token]++;
+  position_++;
+}
+
+}  // namespace llamaloop

@@ -1,0 +1,96 @@
+#include "engine/sequence.h"
+
+#include <algorithm>
+
+namespace llamaloop {
+
+Sequence::Sequence(Request from, const Vocabulary& vocabulary, size_t context_tokens)
+    : request(std::move(from)),
+      tokens(std::move(request.prompt)),
+      vocabulary_(vocabulary),
+      context_tokens_(context_tokens),
+      sampler_(std::move(request.sampling)),
+      replayed_(tokens.end() - request.replayed, tokens.end()) {
+  update.id = request.id;
+}
+
+size_t Sequence::room() const {
+  return std::min(request.max_tokens - generated, context_tokens_ - tokens.size());
+}
+
+void Sequence::note_admitted() {
+  if (was_admitted) return;
+  was_admitted = true;
+  update.tally.queue_ms = milliseconds_since(phase_start_);
+  phase_start_ = Clock::now();
+  if (!request.grammar) return;
+  constraint_ = request.grammar->clone();
+  constraint_->consume(replayed_.data(), replayed_.size());
+}
+
+void Sequence::note_prefilled() {
+  if (was_prefilled) return;
+  was_prefilled = true;
+  update.tally.prompt_ms = milliseconds_since(phase_start_);
+  phase_start_ = Clock::now();
+}
+
+Token Sequence::sample(const float* logits) {
+  const int size = vocabulary_.size();
+  const Token token = sampler_.sample(logits, size, constraint_ ? constraint_->allowed() : nullptr, tokens);
+  if (vocabulary_.ends_reply(token)) {
+    finish(Finish::kStop);
+    return token;
+  }
+  if (request.top_logprobs >= 0) {
+    const float normalizer = log_normalizer(logits, size);
+    Logprobs logprobs{logits[token] - normalizer, best_tokens(logits, size, nullptr, request.top_logprobs)};
+    for (ScoredToken& alternative : logprobs.top) alternative.score -= normalizer;
+    update.logprobs.push_back(std::move(logprobs));
+  }
+  append(token);
+  return token;
+}
+
+void Sequence::append(Token token) {
+  if (constraint_) constraint_->consume(&token, 1);
+  sampler_.record(token);
+  tokens.push_back(token);
+  update.tokens.push_back(token);
+  generated++;
+  if (constraint_ && constraint_->must_end()) {
+    finish(Finish::kStop);
+  } else if (room() == 0) {
+    finish(Finish::kLength);
+  }
+}
+
+Tokens Sequence::forced_tokens() { return constraint_ && !is_finished() ? constraint_->forced() : Tokens{}; }
+
+void Sequence::append_forced_tokens() {
+  for (Tokens run = forced_tokens(); !run.empty(); run = forced_tokens()) {
+    for (size_t i = 0; i < run.size() && !is_finished(); i++) {
+      update.tally.forced++;
+      append(run[i]);
+    }
+  }
+}
+
+void Sequence::trim_draft() {
+  const auto end =
+      std::find_if(draft.begin(), draft.end(), [&](Token t) { return vocabulary_.ends_reply(t); });
+  draft.resize(std::min<size_t>(end - draft.begin(), room() - 1));
+  if (constraint_) draft.resize(constraint_->valid_prefix(draft));
+}
+
+void Sequence::finish(Finish reason, std::string error) {
+  if (is_finished()) return;
+  update.finish = reason;
+  update.error = std::move(error);
+  Tally& tally = update.tally;
+  (!was_admitted    ? tally.queue_ms
+   : !was_prefilled ? tally.prompt_ms
+                    : tally.predicted_ms) = milliseconds_since(phase_start_);
+}
+
+}  // namespace llamaloop

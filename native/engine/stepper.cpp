@@ -1,0 +1,254 @@
+#include "engine/stepper.h"
+
+#include <algorithm>
+#include <map>
+#include <stdexcept>
+#include <utility>
+
+namespace llamaloop {
+namespace {
+
+// A failure in work for one sequence ends that sequence alone.
+template <class Work>
+void guarded(Sequence& sequence, Work work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    sequence.update.finish.reset();
+    sequence.finish(Finish::kError, error.what());
+  }
+}
+
+// llama.cpp aborts the process on ids outside the vocabulary.
+const char* fault_in(const Request& request, const Vocabulary& vocabulary, size_t context_tokens) {
+  const auto is_known = [&](Token token) { return vocabulary.contains(token); };
+  const auto& bias = request.sampling.logit_bias;
+  if (request.prompt.empty()) return "the prompt is empty";
+  if (request.prompt.size() >= context_tokens) return "the prompt does not fit the context";
+  if (!std::all_of(request.prompt.begin(), request.prompt.end(), is_known) ||
+      !std::all_of(request.draft_hints.begin(), request.draft_hints.end(), is_known) ||
+      !std::all_of(bias.begin(), bias.end(), [&](const auto& entry) { return is_known(entry.first); })) {
+    return "a token is outside the vocabulary";
+  }
+  const auto& stops = request.checkpoints;
+  if (request.replayed > request.prompt.size() || request.stable_prefix >= request.prompt.size() ||
+      !std::is_sorted(stops.begin(), stops.end()) ||
+      (!stops.empty() && stops.back() >= request.prompt.size())) {
+    return "a position is outside the prompt";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Stepper::Stepper(const Model& model, const Vocabulary& vocabulary, const Levers& levers)
+    : model_(model),
+      vocabulary_(vocabulary),
+      levers_(levers),
+      cache_(model, vocabulary, levers.reuse, levers.ram_bytes) {}
+
+void Stepper::submit(Request request) {
+  const char* fault = fault_in(request, vocabulary_, model_.context_tokens);
+  if (fault) request.replayed = 0;
+  Sequence& sequence = sequences_.emplace_back(std::move(request), vocabulary_, model_.context_tokens);
+  if (fault) sequence.finish(Finish::kError, fault);
+}
+
+Sequence* Stepper::find(RequestId id) {
+  const auto found = std::find_if(sequences_.begin(), sequences_.end(), [&](const Sequence& sequence) {
+    return sequence.request.id == id && !sequence.is_finished();
+  });
+  return found == sequences_.end() ? nullptr : &*found;
+}
+
+void Stepper::cancel(RequestId id) {
+  if (Sequence* sequence = find(id)) sequence->finish(Finish::kCancelled);
+}
+
+void Stepper::cancel_all() {
+  for (Sequence& sequence : sequences_) sequence.finish(Finish::kCancelled);
+}
+
+void Stepper::acknowledge(RequestId id, size_t tokens_read) {
+  if (Sequence* sequence = find(id)) sequence->acknowledged = std::min(tokens_read, sequence->generated);
+}
+
+void Stepper::supply_prefix(RequestId id, std::shared_ptr<const State> state) {
+  Sequence* sequence = find(id);
+  if (sequence && sequence->awaits_stored_prefix) cache_.adopt_stored_prefix(*sequence, std::move(state));
+}
+
+bool Stepper::step() {
+  admit_waiting();
+  std::vector<Share> shares = plan();
+  if (shares.empty()) return false;
+  try {
+    decode(shares);
+  } catch (const std::exception& error) {
+    for (const Share& share : shares) share.sequence->finish(Finish::kError, error.what());
+    return true;
+  }
+  for (const Share& share : shares) guarded(*share.sequence, [&] { advance(share); });
+  return true;
+}
+
+// In order of arrival within a scope. Between scopes, the one with the fewest ahead of it goes first.
+std::vector<Sequence*> Stepper::waiting_in_fair_order() {
+  std::map<std::string_view, size_t> ahead;
+  for (const Sequence& sequence : sequences_) ahead[sequence.request.scope] += sequence.slot >= 0;
+  std::multimap<size_t, Sequence*> ranked;
+  for (Sequence& sequence : sequences_) {
+    if (sequence.slot >= 0 || sequence.is_finished() || sequence.is_paused()) continue;
+    ranked.emplace(ahead[sequence.request.scope]++, &sequence);
+  }
+  std::vector<Sequence*> waiting;
+  for (const auto& entry : ranked) waiting.push_back(entry.second);
+  return waiting;
+}
+
+void Stepper::admit_waiting() {
+  for (Sequence& sequence : sequences_) {
+    if (sequence.slot >= 0 && sequence.is_paused()) cache_.release(sequence, true);
+  }
+  bool is_full = false;
+  for (Sequence* next : waiting_in_fair_order()) {
+    if (is_full) return;
+    Sequence& sequence = *next;
+    guarded(sequence, [&] {
+      const auto admission = cache_.admit(sequence);
+      is_full = admission == PrefixCache::Admission::kNoRoom;
+      if (admission != PrefixCache::Admission::kPlaced) return;
+      sequence.note_admitted();
+      append_forced_tokens(sequence);
+    });
+  }
+}
+
+// Forced tokens need no logits, unless their logprobs are wanted: then they are verified like a draft.
+void Stepper::append_forced_tokens(Sequence& sequence) {
+  if (levers_.forced_tokens && sequence.request.top_logprobs < 0 && sequence.room() > 0) {
+    sequence.append_forced_tokens();
+  }
+}
+
+Demand Stepper::demand_of(Share& share) {
+  Sequence& sequence = *share.sequence;
+  Demand demand{cache_.tokens_until_checkpoint(sequence), sequence.was_prefilled, {}};
+  sequence.draft.clear();
+  if (model_.rewind == Rewind::kNever || demand.pending < sequence.pending() || sequence.room() == 0)
+    return demand;
+  if (levers_.forced_tokens && sequence.request.top_logprobs >= 0) sequence.draft = sequence.forced_tokens();
+  const bool is_forced = !sequence.draft.empty();
+  if (!is_forced && levers_.drafts) {
+    share.guess = drafter_.guess(sequence);
+    sequence.draft = share.guess.tokens;
+  }
+  sequence.trim_draft();
+  const size_t length = sequence.draft.size();
+  demand.draft = is_forced ? std::vector<double>(length, 1) : drafter_.chances(share.guess, length);
+  share.guess.tokens.resize(std::min(length, share.guess.tokens.size()));
+  return demand;
+}
+
+std::vector<Stepper::Share> Stepper::plan() {
+  std::vector<Share> shares;
+  std::vector<Demand> demands;
+  for (Sequence& sequence : sequences_) {
+    if (sequence.slot < 0 || sequence.is_finished()) continue;
+    guarded(sequence, [&] {
+      Share share{&sequence, {}, {}};
+      demands.push_back(demand_of(share));
+      shares.push_back(std::move(share));
+    });
+  }
+  while (!shares.empty()) {
+    const bool has_streams =
+        std::any_of(demands.begin(), demands.end(), [](auto& d) { return d.is_streaming; });
+    const std::vector<Grant> grants =
+        plan_step(demands, {Model::kBatchTokens, Model::kLogitRows, cost_.prefill_budget(has_streams),
+                            cost_.extra_token_share()});
+    size_t cells = 0;
+    for (size_t i = 0; i < shares.size(); i++) {
+      shares[i].grant = grants[i];
+      cells += grants[i].known + grants[i].drafted;
+    }
+    if (cache_.make_room(cells)) break;
+    // The youngest gives up its slot and resumes later. The oldest always fits by itself.
+    cache_.release(*shares.back().sequence, true);
+    shares.pop_back();
+    demands.pop_back();
+  }
+  shares.erase(
+      std::remove_if(shares.begin(), shares.end(), [](const Share& s) { return s.grant.known == 0; }),
+      shares.end());
+  return shares;
+}
+
+void Stepper::decode(std::vector<Share>& shares) {
+  batch_.clear();
+  for (Share& share : shares) {
+    const Sequence& sequence = *share.sequence;
+    const size_t known = sequence.tokens.size();
+    for (size_t i = 0; i < share.grant.known + share.grant.drafted; i++) {
+      const size_t position = sequence.evaluated + i;
+      const Token token = position < known ? sequence.tokens[position] : sequence.draft[position - known];
+      const int row = batch_.add(token, position, sequence.slot, position + 1 >= known);
+      if (position + 1 == known) share.first_row = row;
+    }
+  }
+  cost_.observe(batch_.size(), batch_.run(model_));
+}
+
+void Stepper::advance(const Share& share) {
+  Sequence& sequence = *share.sequence;
+  sequence.evaluated += share.grant.known;
+  if (share.first_row >= 0) {
+    sequence.note_prefilled();
+    if (sequence.room() == 0) sequence.finish(Finish::kLength);
+    // Every position is sampled from the model; a draft only decides how many are ready.
+    Tokens sampled;
+    size_t accepted = 0;
+    while (!sequence.is_finished()) {
+      sampled.push_back(sequence.sample(llama_get_logits_ith(model_.context(), share.first_row + accepted)));
+      if (accepted == share.grant.drafted || sampled.back() != sequence.draft[accepted]) break;
+      accepted++;
+    }
+    sequence.evaluated += accepted;
+    Tally& tally = sequence.update.tally;
+    if (share.guess.tokens.empty()) {
+      tally.forced += accepted;
+    } else {
+      tally.drafted += share.grant.drafted;
+      tally.accepted += accepted;
+      drafter_.learn(share.guess, sampled);
+    }
+    append_forced_tokens(sequence);
+  }
+  cache_.note_step(sequence, share.grant.known + share.grant.drafted);
+}
+
+std::vector<Update> Stepper::take_updates() {
+  std::vector<Update> updates;
+  sequences_.remove_if([&](Sequence& sequence) {
+    Update& update = sequence.update;
+    const bool is_finished = sequence.is_finished();
+    if (is_finished && sequence.slot >= 0) cache_.release(sequence, update.finish != Finish::kError);
+    if (is_finished && levers_.drafts) drafter_.remember_reply(sequence);
+    if (is_finished || !update.tokens.empty() || update.wants_stored_prefix || update.prefix_to_store) {
+      Update next;
+      next.id = update.id;
+      next.tally = update.tally;
+      updates.push_back(std::exchange(update, std::move(next)));
+    }
+    return is_finished;
+  });
+  return updates;
+}
+
+Load Stepper::load() const {
+  const size_t running =
+      std::count_if(sequences_.begin(), sequences_.end(), [](auto& s) { return s.slot >= 0; });
+  return {running, sequences_.size() - running, cache_.used_cells(), cache_.ram_bytes()};
+}
+
+}  // namespace llamaloop

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace llamaloop {
+
+using MetadataValue = std::variant<bool, uint32_t, float, std::string, std::vector<int32_t>,
+                                   std::vector<float>, std::vector<std::string>>;
+
+// A row-major array of floats somewhere in a file.
+struct SourceTensor {
+  std::string name;
+  std::vector<int64_t> shape;  // slowest dimension first
+  std::string type;            // F32, F16 or BF16
+  std::string file;
+  uint64_t offset = 0;
+  // If not 0, the rows are this many heads, and each head's two rotary halves get interleaved.
+  int64_t rotary_heads = 0;
+};
+
+// Streams the tensors into a GGUF file. Matrices keep their type; vectors become F32, as ggml needs.
+void write_gguf(const std::string& path, const std::vector<std::pair<std::string, MetadataValue>>& metadata,
+                const std::vector<SourceTensor>& tensors, const std::function<void(float)>& on_progress);
+
+std::vector<std::string> quantization_names();
+
+void quantize_gguf(const std::string& from, const std::string& to, const std::string& quantization,
+                   int threads);
+
+}  // namespace llamaloop
