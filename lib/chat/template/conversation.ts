@@ -1,0 +1,111 @@
+import { type Exact, SPACED_JSON, toExact, writeValue } from "../../json.js";
+import { type Dialect, writeCalls } from "../dialects/dialect.js";
+import { type History, paragraphs, type Turn, type TurnCall, userTurn } from "../history.js";
+
+/** What a template does by itself. Whatever it does not is written into the messages' text. */
+export interface Abilities {
+  system: boolean;
+  listsTools: boolean;
+  writesCalls: boolean;
+  showsResults: boolean;
+  parallelCalls: boolean;
+  /** It keeps the text of a turn that has calls, or drops it; it does not choke on it. */
+  textWithCalls: boolean;
+}
+
+export const NO_ABILITIES: Abilities = {
+  system: false,
+  listsTools: false,
+  writesCalls: false,
+  showsResults: false,
+  parallelCalls: true,
+  textWithCalls: true,
+};
+
+type TemplateMessage = { role: string; content: string } & Record<string, unknown>;
+
+function toolInstructions(dialect: Dialect, tools: Exact[]): string {
+  const example = {
+    id: "call00000",
+    name: "function_name",
+    arguments: new Map([["argument_name", "value"]]),
+  };
+  return paragraphs(
+    "# Tools",
+    "You can call functions to help the user. These are their signatures:",
+    `<tools>\n${tools.map((tool) => writeValue(tool, SPACED_JSON)).join("\n")}\n</tools>`,
+    `To call a function, reply with its name and arguments in exactly this form:\n${writeCalls(dialect, [example])}`,
+  );
+}
+
+/** One turn for each call, for templates that take no more. */
+function oneCallEach(turn: Turn): Turn[] {
+  if (turn.calls.length < 2) return [turn];
+  return turn.calls.map((call, i) => ({
+    ...turn,
+    ...(i > 0 && { content: "", reasoning: "" }),
+    calls: [call],
+  }));
+}
+
+function assistantMessage(turn: Turn, dialect: Dialect, can: Abilities): TemplateMessage {
+  let { content, reasoning } = turn;
+  const hasCalls = turn.calls.length > 0;
+  if (hasCalls && !can.textWithCalls) [content, reasoning] = ["", paragraphs(reasoning, content)];
+  if (hasCalls && !can.writesCalls)
+    content = [content, writeCalls(dialect, turn.calls)].filter(Boolean).join("\n");
+  const toolCall = ({ id, name, arguments: values }: TurnCall): unknown => ({
+    id,
+    type: "function",
+    function: { name, arguments: values },
+  });
+  return {
+    role: "assistant",
+    content,
+    // Templates disagree on the name, and some test whether a key exists.
+    ...(reasoning && { reasoning_content: reasoning, reasoning, thinking: reasoning }),
+    ...(hasCalls && can.writesCalls && { tool_calls: turn.calls.map(toolCall) }),
+  };
+}
+
+/** The `messages` and `tools` that a template with these abilities needs to show the whole history. */
+export function templateInput(
+  history: History,
+  tools: Exact[],
+  dialect: Dialect,
+  can: Abilities,
+): Record<string, unknown> {
+  const system = paragraphs(
+    history.system,
+    tools.length > 0 && !can.listsTools ? toolInstructions(dialect, tools) : "",
+  );
+  const messages: TemplateMessage[] = [];
+  const addUserText = (content: string): void => {
+    const last = messages.at(-1);
+    if (last?.role === "user") last.content = paragraphs(last.content, content);
+    else messages.push({ role: "user", content });
+  };
+  if (system && can.system) messages.push({ role: "system", content: system });
+  else if (system) addUserText(system);
+
+  // Many templates insist that the user speaks first.
+  const turns = history.turns[0]?.role === "user" ? history.turns : [userTurn(""), ...history.turns];
+  for (const turn of can.parallelCalls ? turns : turns.flatMap(oneCallEach)) {
+    if (turn.role === "user") addUserText(turn.content);
+    else messages.push(assistantMessage(turn, dialect, can));
+    // A call that got no result still needs one, or later results pair up with the wrong calls.
+    const results = turn.calls.map(({ id, name, result = "" }) => ({
+      role: "tool",
+      content: result,
+      name,
+      tool_call_id: id,
+    }));
+    if (can.showsResults) messages.push(...results);
+    else if (results.length > 0) {
+      addUserText(results.map(({ content }) => `<tool_response>\n${content}\n</tool_response>`).join("\n"));
+    }
+  }
+  if (tools.length === 0 || !can.listsTools) return { messages };
+  // SmolLM3's template has its own name for the list.
+  return { messages, tools: toExact(tools), xml_tools: toExact(tools) };
+}

@@ -1,0 +1,106 @@
+// A template is asked, with sample conversations, what it can do and which dialect it speaks.
+
+import { messageOf } from "../../errors.js";
+import { parseExact, stringifyExact } from "../../json.js";
+import { DIALECTS, GENERIC, REASONING_STYLES } from "../dialects/catalog.js";
+import { callLeads, type Dialect, type ReasoningStyle } from "../dialects/dialect.js";
+import { type History, type TurnCall, userTurn } from "../history.js";
+import { readCallsFrom } from "../parser.js";
+import { ToolSchema } from "../schema/schema.js";
+import { type Abilities, NO_ABILITIES, templateInput } from "./conversation.js";
+
+export interface TemplateTraits {
+  dialect: Dialect;
+  /** "generic" when the model was not trained on tools, as far as its template shows. */
+  toolSupport: "native" | "generic";
+  abilities: Abilities;
+  reasoning: ReasoningStyle | undefined;
+}
+
+const PARAMETERS = {
+  type: "object",
+  properties: {
+    place: { type: "string", description: "Where." },
+    size: { type: "integer", description: "Which." },
+  },
+  required: ["place"],
+};
+const TOOL = {
+  type: "function",
+  function: { name: "probe_tool", description: "ProbeAbout", parameters: PARAMETERS },
+};
+const EVERYTHING: Abilities = {
+  ...NO_ABILITIES,
+  system: true,
+  listsTools: true,
+  writesCalls: true,
+  showsResults: true,
+};
+
+function call(n: number): TurnCall {
+  const values = parseExact(`{"place": "ProbePlace${n}", "size": ${n}}`) as TurnCall["arguments"];
+  return { id: `call0000${n}`, name: "probe_tool", arguments: values, result: `ProbeResult${n}` };
+}
+
+function exchange(calls: TurnCall[], content = ""): History {
+  const reasoning = content && "ProbeThought";
+  return { system: "", turns: [userTurn("ProbeQuestion"), { role: "assistant", content, reasoning, calls }] };
+}
+
+/** Whether `dialect` reads `calls` back from the text that follows the question. */
+function readsBack(dialect: Dialect, rendered: string, calls: TurnCall[]): boolean {
+  const reply = rendered.slice(rendered.lastIndexOf("ProbeQuestion"));
+  const tools = [{ name: "probe_tool", schema: new ToolSchema(PARAMETERS, "probe") }];
+  const expected = calls.map((sample) => stringifyExact(sample.arguments)).join();
+  return callLeads(dialect).some((lead) => {
+    const start = reply.lastIndexOf(lead, reply.indexOf("probe_tool"));
+    return start >= 0 && readCallsFrom(reply.slice(start), dialect, tools).join() === expected;
+  });
+}
+
+export function probeTemplate(
+  source: string,
+  render: (input: Record<string, unknown>) => string,
+): TemplateTraits {
+  const show = (history: History, changes: Partial<Abilities>, dialect = GENERIC): string => {
+    try {
+      return render(
+        templateInput(history, [parseExact(JSON.stringify(TOOL))], dialect, { ...EVERYTHING, ...changes }),
+      );
+    } catch {
+      return "";
+    }
+  };
+  const question: History = { system: "ProbeSystem", turns: [userTurn("ProbeQuestion")] };
+  try {
+    const plain = render(templateInput(question, [], GENERIC, NO_ABILITIES));
+    if (!plain.includes("ProbeQuestion")) throw new Error("it leaves out the user's message");
+  } catch (cause) {
+    throw new Error(`the chat template cannot render a plain question: ${messageOf(cause)}`, { cause });
+  }
+
+  const system = show(question, { listsTools: false }).includes("ProbeSystem");
+  const listsTools = show(question, { system }).includes("ProbeAbout");
+  const base = { system, listsTools };
+  const [one, two] = [[call(1)], [call(1), call(2)]];
+  const [single, double] = [show(exchange(one), base), show(exchange(two), base)];
+  const readers = DIALECTS.filter((dialect) => readsBack(dialect, single, one));
+  const spoken = readers.find((dialect) => readsBack(dialect, double, two)) ?? readers[0];
+  // Some templates describe their calls, or mention their markers, but drop past ones.
+  const named = DIALECTS.find(({ hint }) => hint?.test(source));
+  const dialect = spoken ?? named ?? GENERIC;
+  const reasoning = REASONING_STYLES.find(({ close, hint }) => source.includes(hint ?? close));
+  if (!spoken && !named)
+    return { dialect, toolSupport: "generic", abilities: { ...NO_ABILITIES, system }, reasoning };
+
+  const writesCalls = spoken !== undefined;
+  const withText = show(exchange(one, "ProbeText"), { ...base, writesCalls }, dialect);
+  const abilities: Abilities = {
+    ...base,
+    writesCalls,
+    showsResults: show(exchange(one), { ...base, writesCalls }, dialect).includes("ProbeResult1"),
+    parallelCalls: dialect.separator !== undefined && (!writesCalls || double.includes("ProbePlace2")),
+    textWithCalls: withText !== "" && withText.indexOf("ProbeText") < withText.lastIndexOf("ProbePlace1"),
+  };
+  return { dialect, toolSupport: "native", abilities, reasoning };
+}

@@ -1,0 +1,90 @@
+import { randomBytes } from "node:crypto";
+import type { Span } from "../../engine/addon.js";
+import type { Vocabulary } from "../../engine/vocabulary.js";
+import { invalidField, messageOf } from "../../errors.js";
+import { type Exact, mapStrings, toExact } from "../../json.js";
+import { markupOf } from "../dialects/dialect.js";
+import { type History, mapHistory } from "../history.js";
+import { NO_ABILITIES, templateInput } from "./conversation.js";
+import { Jinja } from "./jinja.js";
+import { probeTemplate, type TemplateTraits } from "./probe.js";
+
+/**
+ * Put inside any reserved token's text that a client wrote, and taken out after the prompt has been
+ * split on reserved tokens. Digits survive `trim`, `upper` and `tojson`, and no client can guess them.
+ */
+const GUARD = randomBytes(8).readBigUInt64LE().toString().padStart(20, "0");
+
+export function unguarded(text: string): string {
+  return text.replaceAll(GUARD, "");
+}
+
+/** A model's chat template, with what probing found out about it. */
+export class ChatTemplate {
+  readonly traits: TemplateTraits;
+  readonly #jinja: Jinja;
+
+  constructor(
+    readonly source: string,
+    private readonly specialTokens: { bos_token: string; eos_token: string },
+  ) {
+    this.#jinja = new Jinja(source);
+    this.traits = probeTemplate(source, (input) => this.#render(input));
+  }
+
+  /** All text in which a token counts as markup. */
+  get markup(): string {
+    return this.source + markupOf(this.traits.dialect, this.traits.reasoning);
+  }
+
+  /** The prompt, in which clients' text is still guarded. `promptSpans` takes it from there. */
+  render(
+    vocabulary: Vocabulary,
+    history: History,
+    tools: Exact[],
+    variables: Record<string, unknown>,
+  ): string {
+    const guard = (text: string): string => {
+      const cuts = Array.from(
+        vocabulary.findReserved(text),
+        ({ at }) => at + ((text.codePointAt(at) ?? 0) > 0xffff ? 2 : 1),
+      );
+      return [0, ...cuts].map((start, i) => text.slice(start, cuts[i])).join(GUARD);
+    };
+    const safeHistory = mapHistory(history, guard);
+    const safeTools = tools.map((tool) => mapStrings(tool, guard));
+    const safeVariables = Object.fromEntries(
+      Object.entries(variables).flatMap(([name, value]) =>
+        value === undefined ? [] : [[name, mapStrings(toExact(value), guard)]],
+      ),
+    );
+    const { dialect, abilities } = this.traits;
+    // Where the template raises on an odd schema or order of turns, more is written out for it.
+    const attempts = [
+      abilities,
+      { ...abilities, listsTools: false },
+      { ...NO_ABILITIES, system: abilities.system },
+    ];
+    let failure: unknown;
+    for (const attempt of attempts) {
+      try {
+        return this.#render({ ...safeVariables, ...templateInput(safeHistory, safeTools, dialect, attempt) });
+      } catch (error) {
+        failure ??= error;
+      }
+    }
+    throw invalidField(
+      "messages",
+      `the model's chat template refused them: ${unguarded(messageOf(failure))}`,
+    );
+  }
+
+  #render(input: Record<string, unknown>): string {
+    return this.#jinja.render({ add_generation_prompt: true, ...input, ...this.specialTokens });
+  }
+}
+
+/** Reserved tokens where the template wrote them, and text everywhere else. */
+export function promptSpans(vocabulary: Vocabulary, rendered: string): Span[] {
+  return vocabulary.splitPrompt(rendered).map((span) => (typeof span === "string" ? unguarded(span) : span));
+}
