@@ -1,0 +1,64 @@
+import { basename, join } from "node:path";
+import { LlamaloopError } from "../errors.js";
+import { recordFetched } from "./catalog.js";
+import { type HubFile, type HubListing, listRepository } from "./hub.js";
+import { cacheFiles } from "./hub-cache.js";
+import { checkImportable, importFolder, isSettingsFile, isWeightsFile } from "./import/importer.js";
+import type { FetchOptions } from "./progress.js";
+
+const PREFERRED_QUANTIZATIONS = ["Q4_K_M", "Q8_0"];
+const SPLIT_SUFFIX = /-\d{5}-of-\d{5}(?=\.gguf$)/i;
+
+/** The files of one quantisation, first part first. */
+function chooseGguf({ repo }: HubListing, files: HubFile[], quantization: string | undefined): HubFile[] {
+  const models = new Map<string, HubFile[]>();
+  for (const file of files.toSorted((a, b) => a.path.localeCompare(b.path))) {
+    // Some repositories hold a model both whole and in parts.
+    const key = file.path.replace(SPLIT_SUFFIX, "\0");
+    models.set(key, [...(models.get(key) ?? []), file]);
+  }
+  const nameOf = (key: string): string => basename(key).replace(/\0?\.gguf$/i, "");
+  const shortestFirst = [...models.keys()].sort((a, b) => a.length - b.length);
+  for (const wanted of quantization ? [quantization] : PREFERRED_QUANTIZATIONS) {
+    const key = shortestFirst.find((key) => new RegExp(`(^|[-._])${wanted}$`, "i").test(nameOf(key)));
+    if (key) return models.get(key) ?? [];
+  }
+  if (!quantization && models.size === 1) return [...models.values()].flat();
+  const offered = [...new Set(shortestFirst.map(nameOf))].join(", ");
+  const problem = quantization
+    ? `has no ${quantization} file`
+    : "needs a quantisation, as in owner/repo:Q5_K_M";
+  throw new LlamaloopError("model_not_found", `${repo} ${problem}; it has ${offered}`);
+}
+
+export async function fetchFromHub(
+  source: string,
+  repo: string,
+  quantization: string | undefined,
+  options: FetchOptions,
+): Promise<string> {
+  const listing = await listRepository(repo, options.signal);
+  const ggufs = listing.files.filter(({ path }) => /\.gguf$/i.test(path) && !/mmproj|imatrix/i.test(path));
+  if (ggufs.length > 0) {
+    const parts = chooseGguf(listing, ggufs, quantization);
+    const { folder, created, used } = await cacheFiles(listing, parts, options);
+    const path = join(folder, parts[0]?.path ?? "");
+    await recordFetched(source, path, created, used);
+    return path;
+  }
+
+  const weights = listing.files.filter(({ path }) => isWeightsFile(path));
+  if (weights.length === 0)
+    throw new LlamaloopError("model_not_found", `${repo} has no GGUF or safetensors model`);
+  // The small files come first, so that a model we cannot convert is refused before gigabytes move.
+  const settings = await cacheFiles(
+    listing,
+    listing.files.filter(({ path }) => isSettingsFile(path)),
+    options,
+  );
+  await checkImportable(settings.folder, repo, quantization);
+  const { created, used } = await cacheFiles(listing, weights, options);
+  const path = await importFolder(settings.folder, basename(repo), quantization, options);
+  await recordFetched(source, path, [...settings.created, ...created, path], [...settings.used, ...used]);
+  return path;
+}

@@ -1,0 +1,25 @@
+export interface Profile {
+  source: string;
+  about: string;
+}
+
+export const PROFILES: ReadonlyMap<string, Profile> = new Map([
+  ["qwen2.5-1.5b", { source: "Qwen/Qwen2.5-1.5B-Instruct-GGUF:Q4_K_M", about: "1.1 GB; the default" }],
+  [
+    "qwen2.5-3b",
+    { source: "Qwen/Qwen2.5-3B-Instruct-GGUF:Q4_K_M", about: "2.1 GB; licensed for non-commercial use only" },
+  ],
+  ["qwen3-4b", { source: "unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M", about: "2.5 GB" }],
+  [
+    "smollm2-1.7b",
+    { source: "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0", about: "3.4 GB, converted to 1.8 GB" },
+  ],
+  [
+    "smollm2-135m",
+    { source: "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0", about: "0.3 GB; for trying things, often wrong" },
+  ],
+]);
+
+export const DEFAULT_PROFILE = "qwen2.5-1.5b";
+/** Served when no model was named and the hub will not give the default. */
+export const FALLBACK_PROFILE = "smollm2-1.7b";

@@ -1,0 +1,85 @@
+import { existsSync, statSync } from "node:fs";
+import { basename, join, resolve } from "node:path";
+import { LlamaloopError } from "../errors.js";
+import { findFetched } from "./catalog.js";
+import { DEFAULT_PROFILE, FALLBACK_PROFILE, PROFILES } from "./profiles.js";
+import type { FetchOptions } from "./progress.js";
+
+export interface LocalModel {
+  /** What clients call it. */
+  name: string;
+  /** A GGUF file. */
+  path: string;
+}
+
+const REPOSITORY = /^\w[\w.-]*\/\w[\w.-]*$/;
+
+function splitQuantization(model: string): [string, string | undefined] {
+  const match = /^(.{2,}):(\w[\w-]*)$/.exec(model);
+  return match?.[1] ? [match[1], match[2]?.toUpperCase()] : [model, undefined];
+}
+
+/** The hub source that a profile or repository name means, as `owner/repo[:QUANT]`. */
+export function hubSource(model: string): string | undefined {
+  const bare = model.replace(/^(https?:\/\/)?(huggingface\.co|hf\.co)\//, "").replace(/:latest$/, "");
+  const [name, named] = splitQuantization(bare);
+  const [repo, usual] = splitQuantization(PROFILES.get(name.toLowerCase())?.source ?? name);
+  const quantization = named ?? usual;
+  if (!REPOSITORY.test(repo) || repo.toLowerCase().endsWith(".gguf")) return undefined;
+  return quantization ? `${repo}:${quantization}` : repo;
+}
+
+/** The shortest name that means `source`. */
+export function nameOfSource(source: string): string {
+  return (
+    [...PROFILES].find(([, profile]) => profile.source.toLowerCase() === source.toLowerCase())?.[0] ?? source
+  );
+}
+
+/** Downloads the hub's current version of `source`, and converts it if need be. */
+export async function pull(source: string, options: FetchOptions = {}): Promise<string> {
+  const { fetchFromHub } = await import("./fetch.js");
+  return fetchFromHub(source, ...splitQuantization(source), options);
+}
+
+/** Turns a profile, repository, file or folder into a GGUF file. What is cached needs no network. */
+export async function resolveModel(model: string, options: FetchOptions = {}): Promise<LocalModel> {
+  const [location, quantization] = existsSync(model) ? [model] : splitQuantization(model);
+  const found = statSync(location, { throwIfNoEntry: false });
+  if (found && !found.isDirectory() && !quantization) {
+    return { name: basename(location).replace(/(-00001-of-\d+)?\.gguf$/i, ""), path: resolve(location) };
+  }
+  const source = hubSource(model);
+  if (found?.isDirectory() && (!source || existsSync(join(location, "config.json")))) {
+    const { importFolder } = await import("./import/importer.js");
+    const name = basename(resolve(location));
+    return { name, path: await importFolder(resolve(location), name, quantization, options) };
+  }
+  if (source)
+    return { name: model, path: (await findFetched(source))?.path ?? (await pull(source, options)) };
+  const profiles = [...PROFILES.keys()].join(", ");
+  throw new LlamaloopError(
+    "model_not_found",
+    /[/\\]|\.gguf$/i.test(model)
+      ? `cannot load ${model}: no such file or folder`
+      : `cannot load ${model}: it is not a file, a folder, an owner/repo or a profile (${profiles})`,
+  );
+}
+
+/** The default model, or the fallback if the hub refuses it, or is down while the fallback is cached. */
+export async function resolveDefaultModel(
+  notify: (line: string) => void,
+  options: FetchOptions = {},
+): Promise<LocalModel> {
+  try {
+    return await resolveModel(DEFAULT_PROFILE, options);
+  } catch (error) {
+    const code = error instanceof LlamaloopError ? error.code : undefined;
+    const isOffline = code === "download_failed" && (await findFetched(hubSource(FALLBACK_PROFILE) ?? ""));
+    if (code !== "hub_refused" && !isOffline) throw error;
+    notify(
+      `The hub ${isOffline ? "cannot be reached for" : "refused"} ${DEFAULT_PROFILE}; using ${FALLBACK_PROFILE} instead.`,
+    );
+    return resolveModel(FALLBACK_PROFILE, options);
+  }
+}
