@@ -1,0 +1,272 @@
+import { z } from "zod";
+import { randomId } from "../chat/assembler.js";
+import { Reply } from "../chat/fold.js";
+import type { ChatEvent, ChatRequest, Done, Message, Tool } from "../chat/types.js";
+import type { LlamaloopError } from "../errors.js";
+import { parseJson } from "../json.js";
+import {
+  Content,
+  FormatField,
+  JsonSchema,
+  lacking,
+  ModelName,
+  optional,
+  parseFields,
+  SAMPLING_FIELDS,
+  samplingOf,
+  TEMPLATE_FIELDS,
+  unsupported,
+} from "./fields.js";
+import type { Frame, Protocol, ReplyContext, ReplyWriter, Translation } from "./protocol.js";
+
+const ERROR_TYPES: Record<number, string> = {
+  401: "authentication_error",
+  403: "permission_error",
+  404: "not_found_error",
+  413: "request_too_large",
+  429: "rate_limit_error",
+  503: "overloaded_error",
+};
+
+function errorBody({ status, message, details }: LlamaloopError): Frame {
+  const { promptTokens, contextTokens, param } = details;
+  const error = {
+    type: ERROR_TYPES[status] ?? (status < 500 ? "invalid_request_error" : "api_error"),
+    // Agents match this wording, and compact their history.
+    message: promptTokens ? `prompt is too long: ${promptTokens} tokens > ${contextTokens} maximum` : message,
+    // On this code the SDK's tool runner sends whole histories instead.
+    ...(param === "thread" && { details: { error_code: "thread_unsupported_request" } }),
+  };
+  return { type: "error", error };
+}
+
+export const ANTHROPIC: Protocol = { name: "anthropic", framing: "events", errorBody };
+
+/** Claude Code starts its system prompt with a line that changes at every request. */
+const BILLING_HEADER = /^x-anthropic-billing-header:(?: *[\w-]+=[^;\n]*;)*.*\n*/;
+
+const Block = z
+  .looseObject({ type: z.string() })
+  .transform((block, context) =>
+    ["text", "thinking", "redacted_thinking", "tool_use", "tool_result"].includes(block.type)
+      ? block
+      : lacking(context, `${block.type} content is not supported; send text only`),
+  )
+  .pipe(
+    z.discriminatedUnion("type", [
+      z.object({ type: z.literal("text"), text: z.string() }),
+      z.object({ type: z.literal("thinking"), thinking: z.string() }),
+      z.object({ type: z.literal("redacted_thinking") }),
+      z.object({ type: z.literal("tool_use"), id: z.string(), name: z.string(), input: z.unknown() }),
+      z.object({
+        type: z.literal("tool_result"),
+        tool_use_id: z.string(),
+        content: Content,
+        is_error: optional(z.boolean()),
+      }),
+    ]),
+  );
+
+const Turn = z
+  .object({
+    role: z.enum(["user", "assistant", "system"]),
+    content: z.preprocess(
+      (content) => (typeof content === "string" ? [{ type: "text", text: content }] : content),
+      z.array(Block),
+    ),
+  })
+  .transform(({ role, content: blocks }): Message[] => {
+    const content = blocks.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n");
+    if (role === "assistant") {
+      const reasoning = blocks
+        .flatMap((block) => (block.type === "thinking" ? [block.thinking] : []))
+        .join("\n");
+      const calls = blocks.flatMap((block) =>
+        block.type === "tool_use" ? [{ id: block.id, name: block.name, arguments: block.input }] : [],
+      );
+      return [{ role, content, reasoning, calls }];
+    }
+    const results = blocks.flatMap((block): Message[] =>
+      block.type === "tool_result"
+        ? [
+            {
+              role: "tool",
+              callId: block.tool_use_id,
+              content: (block.is_error ? "Error: " : "") + block.content,
+            },
+          ]
+        : [],
+    );
+    return content || results.length === 0 ? [...results, { role, content }] : results;
+  });
+
+const ToolField = z
+  .object({
+    type: optional(z.string()),
+    name: z.string(),
+    description: optional(z.string()),
+    input_schema: optional(JsonSchema),
+  })
+  .transform(
+    ({ type = "custom", name, description, input_schema }, context): Tool =>
+      type === "custom"
+        ? { name, description, parameters: input_schema }
+        : lacking(context, `the built-in tool ${type} is not supported`),
+  );
+
+const CountFields = z.object({
+  thread: unsupported("threads are not supported; send the whole history"),
+  ...SAMPLING_FIELDS,
+  ...TEMPLATE_FIELDS,
+  model: ModelName,
+  system: Content,
+  messages: z.array(Turn).min(1),
+  tools: optional(z.array(ToolField)),
+  tool_choice: optional(
+    z
+      .object({
+        type: z.enum(["auto", "any", "tool", "none"]),
+        name: optional(z.string()),
+        disable_parallel_tool_use: optional(z.boolean()),
+      })
+      .refine(({ type, name }) => type !== "tool" || name, {
+        message: "expected a tool's name",
+        path: ["name"],
+      }),
+  ),
+  thinking: optional(z.object({ type: z.string(), budget_tokens: optional(z.int().min(0)) })),
+  output_config: optional(z.object({ format: optional(FormatField) })),
+  output_format: optional(FormatField),
+  stop_sequences: optional(z.array(z.string())),
+  stream: optional(z.boolean()),
+  mcp_servers: unsupported("MCP servers are not supported; declare their tools"),
+});
+const Fields = CountFields.extend({ max_tokens: z.int().min(0) });
+
+function requestOf(fields: z.output<typeof CountFields>): ChatRequest {
+  const choice = fields.tool_choice;
+  const named = choice?.type === "tool" && choice.name ? [choice.name] : undefined;
+  return {
+    messages: [
+      { role: "system", content: fields.system.replace(BILLING_HEADER, "") },
+      ...fields.messages.flat(),
+    ],
+    tools: fields.tools,
+    toolChoice: choice && {
+      mode: choice.type === "any" || choice.type === "tool" ? "required" : choice.type,
+      names: named,
+    },
+    parallelCalls: !named && !choice?.disable_parallel_tool_use,
+    format: fields.output_config?.format ?? fields.output_format,
+    // This API reasons only when asked to.
+    reasoning: {
+      enabled: (fields.thinking?.type ?? "disabled") !== "disabled",
+      budgetTokens: fields.thinking?.budget_tokens,
+    },
+    templateVariables: fields.chat_template_kwargs,
+    sampling: samplingOf(fields),
+    stop: fields.stop_sequences,
+  };
+}
+
+function ending({ reason, stopString, usage }: Done, maxTokens: number): { delta: Frame; usage: Frame } {
+  const cutBy = usage.completionTokens < maxTokens ? "model_context_window_exceeded" : "max_tokens";
+  const reasons = {
+    stop: stopString === undefined ? "end_turn" : "stop_sequence",
+    length: cutBy,
+    tool_calls: "tool_use",
+  };
+  return {
+    delta: { stop_reason: reasons[reason], stop_sequence: stopString ?? null },
+    usage: {
+      input_tokens: usage.promptTokens - usage.cachedTokens,
+      cache_read_input_tokens: usage.cachedTokens,
+      cache_creation_input_tokens: 0,
+      output_tokens: usage.completionTokens,
+    },
+  };
+}
+
+function messageWriter({ model, promptTokens }: ReplyContext, maxTokens: number): ReplyWriter {
+  const message = { id: randomId("msg_"), type: "message", role: "assistant", model };
+  const reply = new Reply();
+  let index = -1;
+  let openType: unknown;
+
+  function stop(): Frame[] {
+    const signature = openType === "thinking" ? [delta({ type: "signature_delta", signature: "" })] : [];
+    const frames = openType ? [...signature, { type: "content_block_stop", index }] : [];
+    openType = undefined;
+    return frames;
+  }
+  function start(block: Frame): Frame[] {
+    if (openType === block.type) return [];
+    const frames = [...stop(), { type: "content_block_start", index: ++index, content_block: block }];
+    openType = block.type;
+    return frames;
+  }
+  const delta = (change: Frame): Frame => ({ type: "content_block_delta", index, delta: change });
+
+  function write(event: ChatEvent): Frame[] {
+    reply.add(event);
+    switch (event.type) {
+      case "reasoning":
+        return [
+          ...start({ type: "thinking", thinking: "", signature: "" }),
+          delta({ type: "thinking_delta", thinking: event.text }),
+        ];
+      case "text":
+        return [...start({ type: "text", text: "" }), delta({ type: "text_delta", text: event.text })];
+      case "call-start":
+        return start({ type: "tool_use", id: event.id, name: event.name, input: {} });
+      case "call-arguments":
+        return [delta({ type: "input_json_delta", partial_json: event.text })];
+      case "call-end":
+        return stop();
+      case "done":
+        return [...stop(), { type: "message_delta", ...ending(event, maxTokens) }];
+    }
+  }
+
+  const empty = {
+    content: [],
+    stop_reason: null,
+    stop_sequence: null,
+    usage: { input_tokens: promptTokens, output_tokens: 0 },
+  };
+  return {
+    open: () => [{ type: "message_start", message: { ...message, ...empty } }],
+    write,
+    close: () => [{ type: "message_stop" }],
+    fail: (error) => [errorBody(error)],
+    whole() {
+      const { delta: reasons, usage } = ending(reply.done, maxTokens);
+      const content = [
+        ...(reply.reasoning ? [{ type: "thinking", thinking: reply.reasoning, signature: "" }] : []),
+        ...(reply.text ? [{ type: "text", text: reply.text }] : []),
+        ...reply.calls.map((call) => ({
+          type: "tool_use",
+          id: call.id,
+          name: call.name,
+          input: parseJson(call.arguments),
+        })),
+      ];
+      return { ...message, content, ...reasons, usage };
+    },
+  };
+}
+
+export function translateMessages(body: unknown): Translation {
+  const fields = parseFields(Fields, body);
+  return {
+    model: fields.model,
+    stream: fields.stream ?? false,
+    requests: [{ ...requestOf(fields), maxTokens: fields.max_tokens }],
+    writer: (context) => messageWriter(context, fields.max_tokens),
+  };
+}
+
+export function translateCount(body: unknown): { model: string | undefined; request: ChatRequest } {
+  const fields = parseFields(CountFields, body);
+  return { model: fields.model, request: requestOf(fields) };
+}

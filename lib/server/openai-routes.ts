@@ -1,0 +1,114 @@
+import { Router } from "express";
+import { z } from "zod";
+import { embed, rerank } from "../chat/embeddings.js";
+import { invalidField } from "../errors.js";
+import type { ServedModel } from "../models/pool.js";
+import { ModelName, optional, parseFields } from "../protocols/fields.js";
+import { translateChat } from "../protocols/openai/chat.js";
+import { translateCompletion } from "../protocols/openai/completions.js";
+import {
+  EmbeddingFields,
+  embeddingsFrame,
+  RerankFields,
+  rerankFrame,
+} from "../protocols/openai/embeddings.js";
+import { OPENAI } from "../protocols/openai/errors.js";
+import type { Frame } from "../protocols/protocol.js";
+import { Routes } from "./route.js";
+import type { Service } from "./service.js";
+
+const LONGEST_TEXT = 2 << 20;
+const TokenizeFields = z.object({
+  model: ModelName,
+  content: z.string().max(LONGEST_TEXT, `the limit is ${LONGEST_TEXT} characters`),
+  add_special: optional(z.boolean()),
+  parse_special: optional(z.boolean()),
+  with_pieces: optional(z.boolean()),
+});
+const DetokenizeFields = z.object({ model: ModelName, tokens: z.array(z.int().min(0)) });
+
+/** OpenAI's fields, Anthropic's for the same route, and ours. */
+function modelFrame({ card }: ServedModel): Frame {
+  return {
+    id: card.name,
+    object: "model",
+    created: Math.floor(card.modified.getTime() / 1000),
+    owned_by: "llamaloop",
+    type: "model",
+    display_name: card.name,
+    created_at: card.modified.toISOString(),
+    context_length: card.contextTokens,
+    capabilities: card.capabilities,
+    tool_support: card.toolSupport,
+    dialect: card.dialect,
+  };
+}
+
+export function openAiRoutes(service: Service): Router {
+  const routes = new Routes(service, OPENAI);
+  const { pool } = service;
+  const router = Router();
+  router.post("/v1/chat/completions", routes.reply(translateChat));
+  router.post("/v1/completions", routes.reply(translateCompletion));
+  router.get(
+    "/v1/models",
+    routes.handle(() => ({ object: "list", data: pool.models.map(modelFrame), has_more: false })),
+  );
+  router.get(
+    "/v1/models/*id",
+    routes.handle(({ request }) => modelFrame(pool.find([request.params.id].flat().join("/")))),
+  );
+
+  router.post(
+    "/v1/embeddings",
+    routes.handle(({ call, body }) => {
+      const fields = parseFields(EmbeddingFields, body);
+      const options = { ...fields, signal: call.controller.signal };
+      return service.withModel(call, { model: fields.model }, async ({ model, name }) =>
+        embeddingsFrame(fields, name, await embed(model.engine, fields.input, options)),
+      );
+    }),
+  );
+  router.post(
+    "/v1/rerank",
+    routes.handle(({ call, body }) => {
+      const fields = parseFields(RerankFields, body);
+      const options = { ...fields, signal: call.controller.signal };
+      return service.withModel(call, { model: fields.model }, async ({ model, name }) =>
+        rerankFrame(fields, name, await rerank(model.engine, fields.query, fields.documents, options)),
+      );
+    }),
+  );
+
+  router.post(
+    "/tokenize",
+    routes.handle(({ call, body }) => {
+      const {
+        model,
+        content,
+        add_special,
+        parse_special = true,
+        with_pieces,
+      } = parseFields(TokenizeFields, body);
+      return service.withModel(call, { model }, async ({ model: { engine } }) => {
+        const { vocabulary, facts } = engine;
+        const inner = await engine.tokenize(parse_special ? vocabulary.splitPrompt(content) : [content]);
+        const tokens = add_special ? [...facts.opening, ...inner, ...facts.closing] : [...inner];
+        return { tokens: with_pieces ? tokens.map((id) => ({ id, piece: vocabulary.text(id) })) : tokens };
+      });
+    }),
+  );
+  router.post(
+    "/detokenize",
+    routes.handle(({ call, body }) => {
+      const { model, tokens } = parseFields(DetokenizeFields, body);
+      return service.withModel(call, { model }, async ({ model: { engine } }) => {
+        const { vocabulary } = engine;
+        if (tokens.some((token) => token >= vocabulary.size))
+          throw invalidField("tokens", `the vocabulary has ${vocabulary.size}`);
+        return { content: Buffer.concat(tokens.map((token) => vocabulary.bytes(token))).toString() };
+      });
+    }),
+  );
+  return router;
+}
