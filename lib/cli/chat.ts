@@ -1,0 +1,121 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { createInterface } from "node:readline";
+import { styleText } from "node:util";
+import { LlamaloopError, messageOf } from "../errors.js";
+import type { Model } from "../model.js";
+import {
+  type Conversation,
+  conversationNames,
+  newConversationName,
+  readConversation,
+  saveConversation,
+} from "./conversations.js";
+import { loadForCommand, samplingOptions, type TalkFlags } from "./run.js";
+import { notify } from "./terminal.js";
+
+const HELP = "/reset starts a new conversation; /exit or Ctrl-D leaves; Ctrl-C stops a reply.";
+
+interface ChatFlags extends TalkFlags {
+  resume?: string | true;
+  list?: boolean;
+  save: boolean;
+}
+
+/** A model's text must not drive the terminal. */
+const printable = (text: string): string => text.replace(/[^\P{Cc}\n\t]/gu, "");
+
+async function listConversations(): Promise<void> {
+  for (const name of await conversationNames()) {
+    const summary = await readConversation(name).then(({ model, messages }) => {
+      const opening = messages.find(({ role }) => role === "user")?.content ?? "";
+      return `${model}  ${printable(opening).replace(/\s+/g, " ").slice(0, 60)}`;
+    }, messageOf);
+    console.log(`${name}  ${summary}`);
+  }
+}
+
+/** What was written, also if the reply was stopped. */
+async function reply(
+  model: Model,
+  messages: Conversation["messages"],
+  flags: ChatFlags,
+  signal: AbortSignal,
+): Promise<string> {
+  let text = "";
+  let isThinking = false;
+  try {
+    for await (const event of model.chat({ ...samplingOptions(flags), messages, signal })) {
+      if (event.type === "reasoning" && process.stdout.isTTY) {
+        isThinking = true;
+        process.stdout.write(styleText("dim", printable(event.text)));
+      } else if (event.type === "text") {
+        process.stdout.write((isThinking && !text ? "\n\n" : "") + printable(event.text));
+        text += event.text;
+      }
+    }
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  }
+  process.stdout.write("\n");
+  return text;
+}
+
+export async function chat(flags: ChatFlags): Promise<void> {
+  if (flags.list) return listConversations();
+  const resumed = flags.resume === true ? (await conversationNames())[0] : flags.resume;
+  if (flags.resume && !resumed) throw new LlamaloopError("not_found", "no conversation has been saved yet");
+  const saved = resumed ? await readConversation(resumed) : undefined;
+  const named = flags.model ?? saved?.model;
+  const model = await loadForCommand({ ...flags, model: named });
+  // So that it resumes from any folder.
+  const source = named && existsSync(named) ? resolve(named) : (named ?? model.info.name);
+
+  const opening: Conversation["messages"] = flags.system ? [{ role: "system", content: flags.system }] : [];
+  let name = resumed ?? newConversationName();
+  let messages = saved
+    ? [...opening, ...saved.messages.filter(({ role }) => role !== "system" || !flags.system)]
+    : opening;
+  notify(
+    `${saved ? `Resuming ${name}, ${messages.length} messages, with` : "Chatting with"} ${model.info.name}. ${HELP}`,
+  );
+
+  const lines = createInterface({
+    input: process.stdin,
+    output: process.stdin.isTTY ? process.stdout : undefined,
+    prompt: "> ",
+  });
+  let replying: AbortController | undefined;
+  let isOpen = true;
+  const interrupt = (): void => (replying ? replying.abort() : lines.close());
+  lines.on("SIGINT", interrupt).on("close", () => {
+    isOpen = false;
+  });
+  process.on("SIGINT", interrupt);
+  lines.prompt();
+  for await (const line of lines) {
+    const content = line.trim();
+    if (content === "/exit") break;
+    if (content === "/help") notify(HELP);
+    else if (content === "/reset")
+      [name, messages] = [newConversationName(), messages.filter(({ role }) => role === "system")];
+    else if (content) {
+      replying = new AbortController();
+      try {
+        const asked = [...messages, { role: "user" as const, content }];
+        messages = [
+          ...asked,
+          { role: "assistant", content: await reply(model, asked, flags, replying.signal) },
+        ];
+        if (flags.save) await saveConversation(name, { model: source, messages });
+      } catch (error) {
+        notify(`llamaloop: ${messageOf(error)}`);
+        if (!process.stdin.isTTY) process.exitCode = 1;
+      }
+      replying = undefined;
+    }
+    if (isOpen) lines.prompt();
+  }
+  lines.close();
+  await model.close();
+}

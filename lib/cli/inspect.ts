@@ -1,0 +1,50 @@
+import { ChatModel } from "../chat/model.js";
+import { native } from "../engine/addon.js";
+import { defaultThreads, usableMemory } from "../engine/machine.js";
+import { inHome } from "../home.js";
+import { modelCard } from "../models/card.js";
+import { type LocalModel, resolveDefaultModel, resolveModel } from "../models/resolve.js";
+import { translateChat } from "../protocols/openai/chat.js";
+import { type ModelFlags, modelOptions } from "./flags.js";
+import { describeBackend, formatBytes, notify, readJson, withProgress } from "./terminal.js";
+
+type InspectFlags = ModelFlags & { model?: string };
+
+async function describe(flags: InspectFlags): Promise<[LocalModel, ChatModel]> {
+  const local = await withProgress((onProgress) =>
+    flags.model ? resolveModel(flags.model, { onProgress }) : resolveDefaultModel(notify, { onProgress }),
+  );
+  return [local, await ChatModel.load(local.path, { ...modelOptions(flags), describeOnly: true })];
+}
+
+export async function render(file: string, flags: InspectFlags & { json?: boolean }): Promise<void> {
+  const [request = { messages: [] }] = translateChat(await readJson(file)).requests;
+  const [, model] = await describe(flags);
+  const { prompt, tokens, grammar } = await model.explain(request);
+  if (flags.json) console.log(JSON.stringify({ prompt, tokens, grammar: grammar ?? null }));
+  else console.log(`--- prompt (${tokens.length} tokens)\n${prompt}\n--- grammar\n${grammar ?? "none"}`);
+}
+
+export async function doctor(flags: InspectFlags): Promise<void> {
+  const { runtime } = await native(flags.kernels);
+  const rows: Record<string, unknown> = {
+    Platform: `${process.platform} ${process.arch}, Node ${process.versions.node}, llama.cpp ${runtime.llamaCpp}`,
+    CPU: `${runtime.cpu} variant, ${runtime.kernels || "stock"} kernels, ${defaultThreads()} threads`,
+    GPU: [...runtime.gpus, ...runtime.gpuFailures].join("; ") || "this build has no GPU back end",
+    Memory: formatBytes(usableMemory()),
+    Home: inHome(),
+  };
+  if (flags.model) {
+    const [local, model] = await describe(flags);
+    const card = await modelCard(local, model);
+    const { memoryBytes } = model.engine.facts;
+    Object.assign(rows, {
+      Model: `${card.name}: ${card.architecture}, ${card.quantization}, ${formatBytes(card.bytes)}, ${local.path}`,
+      "Runs on": describeBackend(model.engine),
+      Context: `${card.contextTokens} tokens; needs ${formatBytes(memoryBytes)}${memoryBytes > usableMemory() ? ", more than there is" : ""}`,
+      Tools: card.toolSupport === "native" ? `native (${card.dialect})` : card.toolSupport,
+      Can: card.capabilities.join(", "),
+    });
+  }
+  for (const [label, value] of Object.entries(rows)) console.log(`${label.padEnd(9)} ${value}`);
+}

@@ -1,0 +1,1 @@
+export const WebSocket: unknown = Reflect.get(globalThis, "WebSocket");
