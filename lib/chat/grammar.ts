@@ -52,7 +52,7 @@ class ReplyGrammar {
   #answer(answer: Exclude<ReplyPlan["answer"], "none">): string {
     const lark = this.#lark;
     if (answer !== "text") {
-      if ("grammar" in answer) return embeddedGrammar(lark, answer.grammar, false);
+      if ("grammar" in answer) return embeddedGrammar(lark, answer.grammar);
       return jsonRule(lark, answer.schema.loosened(), answer.schema.loosened());
     }
     // A marker that is a token is already outside any text. One that is not must be ruled out,

@@ -113,7 +113,7 @@ export class Grammars {
     for (let reason = await failure(replyGrammar(alone, vocabulary)); reason; ) {
       const remedy = remedies.shift();
       // Loosening would only put off the failure until a value is checked.
-      if (!remedy || schema.inputGrammar || reason.includes("Unsatisfiable")) throw schema.refusal(reason);
+      if (!remedy || reason.includes("Unsatisfiable")) throw schema.refusal(reason);
       await remedy();
       reason = await failure(replyGrammar(alone, vocabulary));
     }

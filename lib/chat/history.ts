@@ -32,6 +32,11 @@ export function paragraphs(...texts: string[]): string {
   return texts.filter(Boolean).join("\n\n");
 }
 
+/** A result in a user's turn. It has no tags, because small models would repeat them. */
+export function resultAsText(name: string, result: string): string {
+  return `Result of ${name}:\n${result}`;
+}
+
 function argumentsOf({ arguments: given }: PastCall): Map<string, Exact> {
   let value = toExact(given);
   // Some clients encode twice.
@@ -95,7 +100,7 @@ export function normalizeHistory(messages: Message[], style?: ReasoningStyle): H
       const byName = open.findIndex(({ call }) => call.name === message.name);
       const [answered] = open.splice(byId >= 0 ? byId : Math.max(byName, 0), 1);
       if (answered) answered.call.result = message.content;
-      else addUserText(`<tool_response>\n${message.content}\n</tool_response>`);
+      else addUserText(resultAsText(message.name ?? "a tool", message.content));
     } else {
       // Many templates drop or refuse a system message that is not the first.
       addUserText(message.content);

@@ -82,7 +82,7 @@ function isWholeObject(json: string): boolean {
 export async function* readChunks(response: Response, signal: AbortSignal): AsyncGenerator<StepEvent> {
   const reader = response.body
     ?.pipeThrough(new TextDecoderStream())
-    .pipeThrough(new EventSourceParserStream())
+    .pipeThrough(new EventSourceParserStream(), { signal })
     .getReader();
   let call: ToolCall = { id: "", name: "", arguments: "" };
   let reason: Chunk["choices"][number]["finish_reason"] = null;

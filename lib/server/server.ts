@@ -8,6 +8,7 @@ import { ANTHROPIC } from "../protocols/anthropic.js";
 import { OLLAMA } from "../protocols/ollama/generate.js";
 import { OPENAI } from "../protocols/openai/errors.js";
 import { sendError } from "./http.js";
+import { playgroundRoutes } from "./playground.js";
 import { Routes } from "./route.js";
 import { apiRouter } from "./router.js";
 import type { Service } from "./service.js";
@@ -55,7 +56,7 @@ function createApp(service: Service, isCrowded: () => LlamaloopError | undefined
     "/",
     routes.handle(({ response }) => void response.type("text").send("Ollama is running"), "open"),
   );
-  app.use(apiRouter(service));
+  app.use(apiRouter(service), playgroundRoutes(routes));
 
   for (const [path, protocol] of [
     ["/api", OLLAMA],

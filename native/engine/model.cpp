@@ -75,7 +75,9 @@ void Model::make_context(int threads) {
   run.no_perf = true;
   if (kind != ModelKind::kText) {
     run.embeddings = true;
-    run.n_outputs_max = run.n_batch = run.n_ubatch = run.n_ctx = std::max(context_tokens, kBatchTokens);
+    // Pooling aborts unless every token of a batch is an output and the sequences divide it evenly.
+    run.n_seq_max = slots;
+    run.n_outputs_max = run.n_batch = run.n_ubatch = run.n_ctx = GGML_PAD(context_tokens, kBatchTokens);
     if (kind == ModelKind::kRerank) run.pooling_type = LLAMA_POOLING_TYPE_RANK;
   }
   kernels::configure(run);

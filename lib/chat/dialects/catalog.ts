@@ -12,7 +12,8 @@ const HERMES: Dialect = {
   call: `<tool_call>\n${NAMED_OBJECT}\n</tool_call>`,
   separator: "\n",
   codec,
-  hint: /<tool_call>/,
+  // The second is SmolLM3, some of whose templates leave tools out.
+  hint: /<tool_call>|Reasoning Mode: /,
 };
 
 /** For models whose template has no tools. Small models follow this form best. */

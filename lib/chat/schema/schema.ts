@@ -44,6 +44,11 @@ export class ValueSchema {
     return this.#isExact;
   }
 
+  /** Set by `keepStructureOnly`. */
+  get isCoarse(): boolean {
+    return this.#loosening.isCoarse;
+  }
+
   noteUnenforced(): void {
     this.#isExact = false;
   }

@@ -53,18 +53,45 @@ function escapedLark(definition: string): string {
   });
 }
 
-/** A client's grammar as a symbol of ours. With `escaped`, it describes the text inside a JSON string. */
-export function embeddedGrammar(lark: Lark, { syntax, definition }: TextGrammar, escaped: boolean): string {
-  if (syntax === "lark") return lark.rule(`%lark {\n${escaped ? escapedLark(definition) : definition}\n}`);
-  return lark.terminal(regex(escaped ? escapedPattern(wholeMatch(definition), "") : wholeMatch(definition)));
+const RULE_PART = new RegExp(
+  `${LARK_PART.source}|%\\w+.*|->\\s*\\w+|(?:^\\s*[?!])?\\b(?<name>[a-z_][a-z0-9_]*)\\b`,
+  "gm",
+);
+
+/**
+ * Makes every rule a terminal, so that the whole text is one lexeme. Between two lexemes, the greedy
+ * lexer would take the backslash of `\n` for the start of a `\"` in the first, and could not back up.
+ */
+function asOneLexeme(definition: string): string {
+  const renamed = definition.replace(RULE_PART, (part, ...groups) => {
+    const { name } = groups.at(-1);
+    return name ? `RULE_${name.toUpperCase()}` : part.startsWith("->") ? "" : part;
+  });
+  return `start: RULE_START\n${renamed}`;
+}
+
+/** A client's grammar as a symbol of ours. */
+export function embeddedGrammar(lark: Lark, { syntax, definition }: TextGrammar): string {
+  return syntax === "lark"
+    ? lark.rule(`%lark {\n${definition}\n}`)
+    : lark.terminal(regex(wholeMatch(definition)));
+}
+
+/** The same for the inside of a JSON string. A grammar that `nests` cannot be one lexeme. */
+export function escapedGrammar(lark: Lark, { syntax, definition }: TextGrammar, nests: boolean): string {
+  if (syntax === "regex") return lark.terminal(regex(escapedPattern(wholeMatch(definition), "")));
+  const escaped = escapedLark(definition);
+  return embeddedGrammar(lark, {
+    syntax,
+    definition: nests || escaped.includes("%ignore") ? escaped : asOneLexeme(escaped),
+  });
 }
 
 /** An unquoted string that fits `node`, and the markup `end` after it. */
 export function rawString({ lark, schema }: ValueGrammar, node: Branch, end: string): string {
   const { inputGrammar } = schema;
-  if (inputGrammar?.syntax === "lark")
-    return `${embeddedGrammar(lark, inputGrammar, false)} ${lark.markup(end)}`;
-  if (inputGrammar) return lark.textUntil(end, embeddedGrammar(lark, inputGrammar, false));
+  if (inputGrammar?.syntax === "lark") return `${embeddedGrammar(lark, inputGrammar)} ${lark.markup(end)}`;
+  if (inputGrammar) return lark.textUntil(end, embeddedGrammar(lark, inputGrammar));
   if (node.enum) return either(node.enum.map((text) => lark.markup("", String(text), end)));
 
   const { minLength, maxLength, pattern } = node;

@@ -11,7 +11,7 @@ import {
   splitsExactly,
 } from "./loose.js";
 import type { ValueSchema } from "./schema.js";
-import { embeddedGrammar } from "./string-grammar.js";
+import { escapedGrammar } from "./string-grammar.js";
 
 /** llguidance's rule parameters have this many bits, one for each key that has been written. */
 const TRACKED_KEYS = 64;
@@ -56,9 +56,9 @@ export const JSON_SYNTAX: ValueSyntax = {
   },
   constantString: (_, text) => quote(JSON.stringify(text)),
   string(grammar, node) {
-    const { inputGrammar } = grammar.schema;
+    const { inputGrammar, isCoarse } = grammar.schema;
     return inputGrammar
-      ? `"\\"" ${embeddedGrammar(grammar.lark, inputGrammar, true)} "\\""`
+      ? `"\\"" ${escapedGrammar(grammar.lark, inputGrammar, isCoarse)} "\\""`
       : grammar.json(node);
   },
 };

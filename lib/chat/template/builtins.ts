@@ -73,6 +73,15 @@ const toJson: Builtin = (self, _, named) => {
 
 const length: Builtin = (self) => (isMissing(self) ? make.integer(0) : undefined);
 
+const emptyIfMissing: Builtin = (self) => (isMissing(self) ? make.list([]) : undefined);
+
+const sortItems: Builtin = (self) => {
+  if (!isDict(self)) return make.list([]);
+  if (!self.hasNumberKeys) return undefined;
+  const items = [...self.value].sort(([a], [b]) => Number(a) - Number(b));
+  return make.list(items.map(([key, value]) => make.list([make.integer(Number(key)), value])));
+};
+
 export const FILTERS: Map<string, Builtin> = new Map<string, Builtin>([
   ["tojson", toJson],
   ["string", onText((text) => text)],
@@ -88,7 +97,9 @@ export const FILTERS: Map<string, Builtin> = new Map<string, Builtin>([
   ["max", extreme(-1)],
   ["join", (self, [separator], named) => join(separator ?? named.get("d"), self)],
   ["items", (self) => (isDict(self) ? undefined : make.list([]))],
-  ["dictsort", (self) => (isDict(self) ? undefined : make.list([]))],
+  ["dictsort", sortItems],
+  ["selectattr", emptyIfMissing],
+  ["rejectattr", emptyIfMissing],
   [
     "map",
     (self, [name, ...args]) => {

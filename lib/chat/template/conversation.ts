@@ -1,6 +1,7 @@
 import { type Exact, SPACED_JSON, toExact, writeValue } from "../../json.js";
+import { GENERIC } from "../dialects/catalog.js";
 import { type Dialect, writeCalls } from "../dialects/dialect.js";
-import { type History, paragraphs, type Turn, type TurnCall, userTurn } from "../history.js";
+import { type History, paragraphs, resultAsText, type Turn, type TurnCall, userTurn } from "../history.js";
 
 /** What a template does by itself. Whatever it does not is written into the messages' text. */
 export interface Abilities {
@@ -48,12 +49,18 @@ function oneCallEach(turn: Turn): Turn[] {
   }));
 }
 
-function assistantMessage(turn: Turn, dialect: Dialect, can: Abilities): TemplateMessage {
+/** Without tools, a model that was not trained on them takes past calls for the way to talk, and repeats them. */
+function callsAsProse(calls: TurnCall[]): string {
+  return calls
+    .map(({ name, arguments: values }) => `I used ${name} with ${writeValue(values, SPACED_JSON)}.`)
+    .join("\n");
+}
+
+function assistantMessage(turn: Turn, write: (calls: TurnCall[]) => string, can: Abilities): TemplateMessage {
   let { content, reasoning } = turn;
   const hasCalls = turn.calls.length > 0;
   if (hasCalls && !can.textWithCalls) [content, reasoning] = ["", paragraphs(reasoning, content)];
-  if (hasCalls && !can.writesCalls)
-    content = [content, writeCalls(dialect, turn.calls)].filter(Boolean).join("\n");
+  if (hasCalls && !can.writesCalls) content = [content, write(turn.calls)].filter(Boolean).join("\n");
   const toolCall = ({ id, name, arguments: values }: TurnCall): unknown => ({
     id,
     type: "function",
@@ -88,11 +95,15 @@ export function templateInput(
   if (system && can.system) messages.push({ role: "system", content: system });
   else if (system) addUserText(system);
 
+  const write =
+    dialect === GENERIC && tools.length === 0
+      ? callsAsProse
+      : (calls: TurnCall[]) => writeCalls(dialect, calls);
   // Many templates insist that the user speaks first.
   const turns = history.turns[0]?.role === "user" ? history.turns : [userTurn(""), ...history.turns];
   for (const turn of can.parallelCalls ? turns : turns.flatMap(oneCallEach)) {
     if (turn.role === "user") addUserText(turn.content);
-    else messages.push(assistantMessage(turn, dialect, can));
+    else messages.push(assistantMessage(turn, write, can));
     // A call that got no result still needs one, or later results pair up with the wrong calls.
     const results = turn.calls.map(({ id, name, result = "" }) => ({
       role: "tool",
@@ -102,7 +113,7 @@ export function templateInput(
     }));
     if (can.showsResults) messages.push(...results);
     else if (results.length > 0) {
-      addUserText(results.map(({ content }) => `<tool_response>\n${content}\n</tool_response>`).join("\n"));
+      addUserText(paragraphs(...results.map(({ name, content }) => resultAsText(name, content))));
     }
   }
   if (tools.length === 0 || !can.listsTools) return { messages };

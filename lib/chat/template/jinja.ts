@@ -3,10 +3,10 @@ import { toExact } from "../../json.js";
 import { FILTERS, METHODS, operate } from "./builtins.js";
 import { elements, fromExact, isDict, isString, make, pythonText, UNDEFINED, type Value } from "./values.js";
 
-/** The parts of the package's syntax tree that are looked at here, and three nodes of our own. */
+/** The parts of the package's syntax tree that are looked at here, and four nodes of our own. */
 type Node =
   | { type: "Known"; value: Value }
-  | { type: "Print" | "Iterate"; of: Node }
+  | { type: "Print" | "Iterate" | "Assignable"; of: Node }
   | { type: "Identifier" | "StringLiteral"; value: string }
   | { type: "ObjectLiteral"; value: Map<Node, Node> }
   | { type: "KeywordArgumentExpression"; key: { value: string }; value: Node }
@@ -16,6 +16,7 @@ type Node =
   | { type: "BinaryExpression"; operator: { value: string }; left: Node; right: Node }
   | { type: "TestExpression"; operand: Node; negate: boolean; test: { value: string } }
   | { type: "SelectExpression"; lhs: Node }
+  | { type: "Set"; assignee: Node }
   | { type: "For"; iterable: Node }
   | { type: "SliceExpression" };
 
@@ -37,8 +38,15 @@ class PythonInterpreter extends Base {
         return make.string(pythonText(of(node.of)));
       case "Iterate":
         return make.list(elements(of(node.of)));
-      case "ObjectLiteral":
-        return make.dict(new Map([...node.value].map(([key, value]) => [pythonText(of(key)), of(value)])));
+      case "Assignable": {
+        const target = of(node.of);
+        return isDict(target) ? make.namespace(target.value) : target;
+      }
+      case "ObjectLiteral": {
+        const entries = [...node.value].map(([key, value]) => [of(key), of(value)] as const);
+        const dict = make.dict(new Map(entries.map(([key, value]) => [pythonText(key), value])));
+        return Object.assign(dict, { hasNumberKeys: entries.some(([key]) => typeof key.value === "number") });
+      }
       case "FilterExpression": {
         const operand = of(node.operand);
         const call = node.filter.type === "CallExpression" ? node.filter : { callee: node.filter, args: [] };
@@ -92,12 +100,15 @@ class PythonInterpreter extends Base {
 const BLOCKS = ["body", "alternate", "defaultBlock"] as const;
 type Block = Node & { [Name in (typeof BLOCKS)[number]]?: Block[] };
 
-/** Makes `{{ value }}` print as Python does, and lets a loop go over anything. */
+/** Makes `{{ value }}` print as Python does, a loop go over anything, and `set` change a dict. */
 function instrument(node: Block): Block {
   if (node.type === "For") {
     const { iterable } = node;
     if (iterable.type === "SelectExpression") iterable.lhs = { type: "Iterate", of: iterable.lhs };
     else node.iterable = { type: "Iterate", of: iterable };
+  }
+  if (node.type === "Set" && node.assignee.type === "MemberExpression") {
+    node.assignee.object = { type: "Assignable", of: node.assignee.object };
   }
   for (const name of BLOCKS) if (node[name]) node[name] = node[name].map(instrument);
   return /^(Identifier|Ternary|\w+Expression)$/.test(node.type) ? { type: "Print", of: node } : node;

@@ -79,7 +79,11 @@ export function probeTemplate(
     throw new Error(`the chat template cannot render a plain question: ${messageOf(cause)}`, { cause });
   }
 
-  const system = show(question, { listsTools: false }).includes("ProbeSystem");
+  // Mistral Nemo's template shows the system message only while the last message is the user's.
+  const answered: History = { ...exchange([], "ProbeText"), system: question.system };
+  const system = [question, answered].every((history) =>
+    show(history, { listsTools: false }).includes("ProbeSystem"),
+  );
   const listsTools = show(question, { system }).includes("ProbeAbout");
   const base = { system, listsTools };
   const [one, two] = [[call(1)], [call(1), call(2)]];

@@ -64,6 +64,7 @@ export class ChatTemplate {
       abilities,
       { ...abilities, listsTools: false },
       { ...NO_ABILITIES, system: abilities.system },
+      NO_ABILITIES,
     ];
     let failure: unknown;
     for (const attempt of attempts) {

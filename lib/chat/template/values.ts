@@ -7,14 +7,18 @@ export interface Value<T = unknown> {
   value: T;
   /** A number's own text. */
   text?: string;
-  builtins: ReadonlyMap<string, Value>;
+  /** A dict's keys are stored as text. */
+  hasNumberKeys?: boolean;
   __bool__(): Value<boolean>;
 }
 
 export type Callable = (args: Value[]) => Value;
 
-function maker<T>(sample: unknown): (value: T) => Value<T> {
-  const Class: new (value: T) => Value<T> = new Environment().set("sample", sample).constructor;
+function maker<T>(
+  sample: unknown,
+  instance = new Environment().set("sample", sample),
+): (value: T) => Value<T> {
+  const Class: new (value: T) => Value<T> = instance.constructor;
   return (value) => new Class(value);
 }
 
@@ -25,6 +29,7 @@ export const make = {
   boolean: maker<boolean>(true),
   list: maker<Value[]>([]),
   dict: maker<Map<string, Value>>({}),
+  namespace: maker<Map<string, Value>>({}, new Environment().lookupVariable("namespace").value([])),
   function: maker<Callable>(() => {}),
 };
 export const NONE: Value = maker<null>(null)(null);

@@ -1,0 +1,154 @@
+// The parts of the engine that need no model.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "engine/fit.h"
+#include "engine/sampler.h"
+#include "engine/scheduler.h"
+#include "engine/snapshot_store.h"
+
+namespace llamaloop {
+namespace {
+
+// Probabilities 0.5, 0.3, 0.15 and 0.05.
+const std::vector<float> kLogits{std::log(10.f), std::log(6.f), std::log(3.f), std::log(1.f)};
+
+void expect_shares(Sampling settings, std::vector<double> expected, const uint32_t* allowed = nullptr) {
+  constexpr int kDraws = 6000;
+  std::vector<double> shares(4);
+  for (settings.seed = 0; settings.seed < kDraws; settings.seed++) {
+    shares[Sampler(settings).sample(kLogits.data(), 4, allowed, {})] += 1.0 / kDraws;
+  }
+  for (int i = 0; i < 4; i++)
+    EXPECT_NEAR(shares[i], expected[i], expected[i] == 0 ? 0 : 0.025) << "token " << i;
+}
+
+Sampling at_temperature(float temperature, int top_k = 0, float top_p = 1, float min_p = 0) {
+  Sampling settings;
+  settings.temperature = temperature;
+  settings.top_k = top_k;
+  settings.top_p = top_p;
+  settings.min_p = min_p;
+  return settings;
+}
+
+TEST(Sampler, DrawsFromTheTruncatedDistribution) {
+  const uint32_t odd_tokens = 0b1010;
+  expect_shares(at_temperature(0), {1, 0, 0, 0});
+  expect_shares(at_temperature(1), {0.5, 0.3, 0.15, 0.05});
+  expect_shares(at_temperature(0.5), {100 / 146., 36 / 146., 9 / 146., 1 / 146.});
+  expect_shares(at_temperature(1, 2), {0.625, 0.375, 0, 0});
+  expect_shares(at_temperature(1, 0, 0.9f), {10 / 19., 6 / 19., 3 / 19., 0});
+  expect_shares(at_temperature(1, 0, 0), {1, 0, 0, 0});
+  expect_shares(at_temperature(1, 0, 1, 0.5f), {0.625, 0.375, 0, 0});
+  expect_shares(at_temperature(1, 2), {0, 6 / 7., 0, 1 / 7.}, &odd_tokens);
+}
+
+TEST(Sampler, AppliesBiasAndPenalties) {
+  const auto after = [](const Tokens& reply, auto change, const Tokens& history = {}) {
+    Sampling settings;
+    change(settings);
+    Sampler sampler(settings);
+    for (Token token : reply) sampler.record(token);
+    return sampler.sample(kLogits.data(), 4, nullptr, history);
+  };
+  EXPECT_EQ(after({}, [](Sampling& s) { s.logit_bias = {{3, 5}}; }), 3);
+  EXPECT_EQ(after({0, 0}, [](Sampling& s) { s.presence_penalty = 0.4f; }), 0);
+  EXPECT_EQ(after({0}, [](Sampling& s) { s.presence_penalty = 0.6f; }), 1);
+  EXPECT_EQ(after({0, 0}, [](Sampling& s) { s.frequency_penalty = 0.4f; }), 1);
+  EXPECT_EQ(after({}, [](Sampling& s) { s.repeat_penalty = 1.5f; }, {0}), 1);
+  EXPECT_EQ(after({}, [](Sampling& s) { s.repeat_penalty = 1.5f, s.repeat_window = 1; }, {0, 3}), 0);
+}
+
+TEST(Sampler, RefusesWhenNothingIsAllowed) {
+  const uint32_t nothing = 0;
+  EXPECT_THROW(Sampler({}).sample(kLogits.data(), 4, &nothing, {}), std::runtime_error);
+}
+
+TEST(Scheduler, KeepsWithinItsLimitsAndStarvesNobody) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 3000; round++) {
+    std::vector<Demand> demands(1 + random() % 32);
+    for (Demand& demand : demands) {
+      demand.is_streaming = random() % 2;
+      demand.pending = 1 + random() % (demand.is_streaming ? 8 : 3000);
+      for (double chance = 0.99; random() % 8;) demand.draft.push_back(chance *= 0.9);
+    }
+    const StepLimits limits{512, 64, 4 + random() % 600, random() % 100 / 100.0};
+    const std::vector<Grant> grants = plan_step(demands, limits);
+    size_t tokens = 0, rows = 0, prefill = 0;
+    bool is_oldest_prompt = true;
+    for (size_t i = 0; i < demands.size(); i++) {
+      const bool is_whole = grants[i].known == demands[i].pending;
+      ASSERT_LE(grants[i].known, demands[i].pending);
+      ASSERT_LE(grants[i].drafted, is_whole ? demands[i].draft.size() : 0);
+      ASSERT_TRUE(is_whole || !demands[i].is_streaming);
+      if (!demands[i].is_streaming && std::exchange(is_oldest_prompt, false)) {
+        ASSERT_GT(grants[i].known, 0u);
+      }
+      tokens += grants[i].known + grants[i].drafted;
+      rows += is_whole + grants[i].drafted;
+      prefill += demands[i].is_streaming ? 0 : grants[i].known;
+    }
+    ASSERT_LE(tokens, limits.tokens);
+    ASSERT_LE(rows, limits.logit_rows);
+    ASSERT_LE(prefill, limits.prefill_tokens);
+  }
+}
+
+TEST(Scheduler, LetsAShortPromptPassALongOne) {
+  const auto grants = plan_step({{4000, false, {}}, {3000, false, {}}, {20, false, {}}}, {512, 64, 64, 0.2});
+  EXPECT_EQ(grants[2].known, 20u);
+}
+
+TEST(Scheduler, DraftsOnlyAsFarAsItPays) {
+  const auto drafted = [](double share) {
+    return plan_step({{1, true, {0.8, 0.6, 0.3, 0.1}}}, {512, 64, 64, share})[0].drafted;
+  };
+  EXPECT_EQ(drafted(0.01), 4u);
+  EXPECT_EQ(drafted(0.25), 2u);
+  EXPECT_EQ(drafted(0.9), 0u);
+}
+
+TEST(StepCost, SizesPrefillByTime) {
+  StepCost cost;
+  cost.observe(100, 1000);
+  EXPECT_NEAR(cost.prefill_budget(true), 30, 6);
+  EXPECT_GT(cost.prefill_budget(false), 150u);
+}
+
+TEST(SnapshotStore, KeepsToItsCapAndDropsWhatALongerOneCovers) {
+  SnapshotStore store(250, true);
+  const auto add = [&](Tokens tokens) { store.add({"", std::move(tokens), std::make_shared<State>(100)}); };
+  add({1, 2});
+  add({1, 2, 3});
+  EXPECT_EQ(store.bytes(), 100u);
+  add({4});
+  add({5});
+  EXPECT_EQ(store.bytes(), 200u);
+  EXPECT_FALSE(store.covers("", {1}));
+  EXPECT_TRUE(store.covers("", {4}));
+  EXPECT_FALSE(store.covers("other", {4}));
+}
+
+TEST(Fit, FollowsTheMachine) {
+  constexpr uint64_t kGib = 1ull << 30;
+  Footprint model;
+  model.weight_bytes = 4 * kGib;
+  model.cache_bytes_per_token = 128 << 10;
+  model.layers = 31;
+  model.trained_context = 131072;
+  EXPECT_EQ(fit_model(model, 0, 64 * kGib, 0).context, 32768);
+  EXPECT_EQ(fit_model(model, 0, 64 * kGib, 0).gpu_layers, 0);
+  EXPECT_EQ(fit_model(model, 0, 6 * kGib, 0).context, 8192);
+  EXPECT_EQ(fit_model(model, 50000, 6 * kGib, 0).context, 50000);
+  EXPECT_EQ(fit_model(model, 0, 64 * kGib, 8 * kGib).context, 16384);
+  EXPECT_EQ(fit_model(model, 0, 64 * kGib, 8 * kGib).gpu_layers, 32);
+  EXPECT_EQ(fit_model(model, 8192, 64 * kGib, 4 * kGib).gpu_layers, 19);
+}
+
+}  // namespace
+}  // namespace llamaloop

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <map>
+#include <random>
+
+#include "engine/runtime.h"
+#include "engine/stepper.h"
+#include "tiny_model.h"
+
+namespace llamaloop::test {
+
+inline const Levers kAllLevers{Reuse::kShared, true, true, 64 << 20};
+inline const Levers kNoLevers{Reuse::kNone, false, false, 0};
+
+inline Model load_tiny_model(const std::string& architecture, int context) {
+  start_runtime(LLAMALOOP_RUNTIME_DIR, true);
+  ModelOptions options;
+  options.path = testing::TempDir() + "llamaloop-" + std::to_string(std::random_device()()) + ".gguf";
+  options.context = context;
+  options.use_gpu = false;
+  write_tiny_model(options.path, architecture);
+  Model model(options, [](float) { return true; });
+  std::error_code still_mapped;
+  std::filesystem::remove(options.path, still_mapped);
+  return model;
+}
+
+// Digits and capitals, which no merge touches.
+inline Tokens random_text(std::mt19937& random, size_t length) {
+  Tokens tokens(length);
+  for (Token& token : tokens) token = '0' + random() % 43;
+  return tokens;
+}
+
+inline Tokens operator+(Tokens a, const Tokens& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+// A stepper on a tiny model that checks the cache after every step, and gathers each request's updates.
+struct Rig {
+  explicit Rig(const Levers& levers, const std::string& architecture = "llama", int context = 1024)
+      : model(load_tiny_model(architecture, context)), stepper(model, vocabulary, levers) {}
+
+  // Greedy, with logprobs, and never ending early.
+  static Request request(Tokens prompt, size_t max_tokens) {
+    Request request;
+    request.prompt = std::move(prompt);
+    request.max_tokens = max_tokens;
+    request.top_logprobs = 2;
+    request.sampling.logit_bias = {{kEnd, -100}};
+    return request;
+  }
+
+  RequestId submit(Request request) {
+    request.id = ++last_id;
+    stepper.submit(std::move(request));
+    return last_id;
+  }
+
+  bool step() {
+    const bool worked = stepper.step();
+    const std::vector<Update> updates = stepper.take_updates();
+    EXPECT_TRUE(stepper.is_consistent());
+    for (const Update& update : updates) {
+      Update& all = replies[update.id];
+      EXPECT_FALSE(all.finish) << "an update came after the last";
+      Update merged = update;
+      merged.tokens = all.tokens + update.tokens;
+      merged.logprobs.insert(merged.logprobs.begin(), all.logprobs.begin(), all.logprobs.end());
+      if (!merged.prefix_to_store) merged.prefix_to_store = all.prefix_to_store;
+      all = std::move(merged);
+    }
+    return worked || !updates.empty();
+  }
+
+  void drain() {
+    while (step()) {
+    }
+  }
+
+  const Update& run(Request request) {
+    const RequestId id = submit(std::move(request));
+    drain();
+    return replies[id];
+  }
+
+  Model model;
+  Vocabulary vocabulary{model.vocab()};
+  GrammarCompiler compiler{vocabulary};
+  Stepper stepper;
+  std::map<RequestId, Update> replies;
+  RequestId last_id = 0;
+};
+
+// The same logprobs within rounding. Greedy replies may part only where two tokens tie.
+inline void expect_same_reply(const Update& actual, const Update& reference) {
+  constexpr float kRounding = 0.05f;
+  ASSERT_EQ(actual.error, "");
+  ASSERT_LE(actual.tokens.size(), reference.tokens.size());
+  for (size_t i = 0; i < actual.tokens.size(); i++) {
+    ASSERT_NEAR(actual.logprobs[i].chosen, reference.logprobs[i].chosen, kRounding) << "at token " << i;
+    if (actual.tokens[i] != reference.tokens[i]) return;
+    ASSERT_NEAR(actual.logprobs[i].top[1].score, reference.logprobs[i].top[1].score, kRounding)
+        << "at token " << i;
+  }
+  if (actual.finish != Finish::kCancelled) {
+    EXPECT_EQ(actual.tokens.size(), reference.tokens.size());
+  }
+}
+
+}  // namespace llamaloop::test

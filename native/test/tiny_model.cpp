@@ -1,0 +1,139 @@
+#include "tiny_model.h"
+
+#include <filesystem>
+#include <fstream>
+#include <random>
+
+#include "import/gguf_writer.h"
+
+namespace llamaloop::test {
+namespace {
+
+constexpr uint32_t kWidth = 128, kHeads = 2, kHeadSize = 64, kHidden = 128, kLayers = 2;
+constexpr uint32_t kInner = 2 * kWidth, kState = 8, kRank = 8, kConvolution = 3;
+
+// Byte-level BPE spells unprintable bytes with the code points from 256 on.
+std::vector<std::string> byte_tokens() {
+  std::vector<std::string> tokens;
+  for (int byte = 0, spare = 256; byte < 256; byte++) {
+    const int point = (byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : spare++;
+    tokens.push_back(point < 128 ? std::string{char(point)}
+                                 : std::string{char(0xC0 | point >> 6), char(0x80 | (point & 63))});
+  }
+  return tokens;
+}
+
+class Weights {
+ public:
+  explicit Weights(std::string file) : file_(std::move(file)), out_(file_, std::ios::binary) {}
+
+  void add(const std::string& name, std::vector<int64_t> shape, float mean, float spread) {
+    tensors.push_back({name, shape, "F32", file_, static_cast<uint64_t>(out_.tellp()), 0});
+    std::uniform_real_distribution<float> value(mean - spread, mean + spread);
+    for (int64_t i = 0; i < shape[0] * (shape.size() > 1 ? shape[1] : 1); i++) {
+      const float weight = value(random_);
+      out_.write(reinterpret_cast<const char*>(&weight), sizeof weight);
+    }
+    out_.flush();
+  }
+  void matrix(const std::string& name, int64_t rows, int64_t columns) {
+    add(name + ".weight", {rows, columns}, 0, 0.2f);
+  }
+  void norm(const std::string& name, int64_t size = kWidth) { add(name + ".weight", {size}, 1, 0.1f); }
+
+  std::vector<SourceTensor> tensors;
+
+ private:
+  std::string file_;
+  std::ofstream out_;
+  std::mt19937 random_{7};
+};
+
+void add_recurrent_layer(Weights& weights, const std::string& layer) {
+  weights.matrix(layer + "ssm_in", 2 * kInner, kWidth);
+  weights.matrix(layer + "ssm_conv1d", kInner, kConvolution);
+  weights.add(layer + "ssm_conv1d.bias", {kInner}, 0, 0.1f);
+  weights.matrix(layer + "ssm_x", kRank + 2 * kState, kInner);
+  weights.matrix(layer + "ssm_dt", kInner, kRank);
+  weights.add(layer + "ssm_dt.bias", {kInner}, 0, 0.1f);
+  weights.add(layer + "ssm_a", {kInner, kState}, -0.05f, 0.04f);
+  weights.add(layer + "ssm_d", {kInner}, 1, 0.1f);
+  weights.matrix(layer + "ssm_out", kWidth, kInner);
+}
+
+void add_layer(Weights& weights, const std::string& architecture, uint32_t index) {
+  const std::string layer = "blk." + std::to_string(index) + ".";
+  weights.norm(layer + "attn_norm");
+  if (architecture == "mamba") return add_recurrent_layer(weights, layer);
+  if (architecture == "lfm2" && index == 0) {
+    weights.matrix(layer + "shortconv.conv", kWidth, kConvolution);
+    weights.matrix(layer + "shortconv.in_proj", 3 * kWidth, kWidth);
+    weights.matrix(layer + "shortconv.out_proj", kWidth, kWidth);
+  } else {
+    for (const char* name : {"attn_q", "attn_k", "attn_v", "attn_output"})
+      weights.matrix(layer + name, kWidth, kWidth);
+    if (architecture != "llama") {
+      for (const char* name : {"attn_q_norm", "attn_k_norm"}) weights.norm(layer + name, kHeadSize);
+    }
+  }
+  if (architecture == "gemma3") {
+    for (const char* name : {"post_attention_norm", "post_ffw_norm"}) weights.norm(layer + name);
+  }
+  weights.norm(layer + "ffn_norm");
+  for (const char* name : {"ffn_gate", "ffn_up", "ffn_down"}) weights.matrix(layer + name, kHidden, kWidth);
+}
+
+}  // namespace
+
+void write_tiny_model(const std::string& path, const std::string& architecture,
+                      const std::vector<std::string>& markers) {
+  std::vector<std::string> tokens = byte_tokens();
+  tokens.insert(tokens.end(), {"<|im_end|>", "<|im_start|>", "ab", "abc"});
+  tokens.insert(tokens.end(), markers.begin(), markers.end());
+  std::vector<int32_t> types(kFirstMarker, 1);
+  types[kEnd] = types[kStart] = 3;
+  types.resize(tokens.size(), 4);
+
+  const std::string own = architecture + ".";
+  const bool is_hybrid = architecture == "lfm2";
+  std::vector<std::pair<std::string, MetadataValue>> metadata{
+      {"general.architecture", architecture},
+      {own + "context_length", 8192u},
+      {own + "embedding_length", kWidth},
+      {own + "feed_forward_length", kHidden},
+      {own + "block_count", kLayers},
+      {own + "attention.head_count", architecture == "mamba" ? 0 : kHeads},
+      {own + "attention.layer_norm_rms_epsilon", 1e-5f},
+      {own + "shortconv.l_cache", kConvolution},
+      {own + "ssm.conv_kernel", kConvolution},
+      {own + "ssm.inner_size", kInner},
+      {own + "ssm.state_size", kState},
+      {own + "ssm.time_step_rank", kRank},
+      {"tokenizer.ggml.model", std::string("gpt2")},
+      {"tokenizer.ggml.pre", std::string("gpt-2")},
+      {"tokenizer.ggml.tokens", tokens},
+      {"tokenizer.ggml.token_type", types},
+      {"tokenizer.ggml.merges", std::vector<std::string>{"a b", "ab c"}},
+      {"tokenizer.ggml.eos_token_id", uint32_t{kEnd}},
+      {"tokenizer.ggml.bos_token_id", uint32_t{kStart}},
+      {"tokenizer.ggml.add_bos_token", false},
+      {"tokenizer.chat_template",
+       std::string("{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+                   "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}")},
+  };
+  if (is_hybrid) metadata.emplace_back(own + "attention.head_count_kv", std::vector<int32_t>{0, kHeads});
+  if (architecture == "gemma3") {
+    metadata.emplace_back(own + "attention.sliding_window", 32u);
+    metadata.emplace_back(own + "attention.sliding_window_pattern", 2u);
+  }
+
+  Weights weights(path + ".weights");
+  weights.matrix("token_embd", tokens.size(), kWidth);
+  weights.matrix("output", tokens.size(), kWidth);
+  weights.norm(is_hybrid ? "token_embd_norm" : "output_norm");
+  for (uint32_t layer = 0; layer < kLayers; layer++) add_layer(weights, architecture, layer);
+  write_gguf(path, metadata, weights.tensors, [](float) {});
+  std::filesystem::remove(path + ".weights");
+}
+
+}  // namespace llamaloop::test

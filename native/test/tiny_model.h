@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace llamaloop::test {
+
+// Ids 0 to 255 are those bytes. Then come these, and then the markers.
+enum : int { kEnd = 256, kStart, kMergedAb, kMergedAbc, kFirstMarker };
+
+// Writes a two-layer model with seeded random weights. The architecture is "llama" (full attention),
+// "gemma3" (sliding window), "mamba" (recurrent) or "lfm2" (hybrid). Markers become added tokens.
+void write_tiny_model(const std::string& path, const std::string& architecture,
+                      const std::vector<std::string>& markers = {});
+
+}  // namespace llamaloop::test

@@ -1,0 +1,35 @@
+// Usage: npm run bench -- [NAME...] [--model M] [--rounds N] [--llama-server PROGRAM] [--chart FILE]
+// A name is one of overheads.js's measurements, or a workload, alone or as in `calls:large`.
+
+import { cpus } from "node:os";
+import { parseArgs } from "node:util";
+import { resolveModel } from "../../dist/models/resolve.js";
+import { fail } from "../system.js";
+import { OVERHEADS } from "./overheads.js";
+import { comparePeers } from "./peers.js";
+import { THREADS } from "./servers.js";
+import { WORKLOADS } from "./workloads.js";
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    model: { type: "string", default: "smollm2-1.7b:Q4_K_M" },
+    rounds: { type: "string", default: "3" },
+    "llama-server": { type: "string" },
+    chart: { type: "string" },
+  },
+});
+const names = [...Object.keys(OVERHEADS), ...WORKLOADS.map(({ name }) => name)];
+const unknown = positionals.find((name) => !names.includes(name.replace(/:(small|large)$/, "")));
+if (unknown) fail(`${unknown} is not one of ${names.join(", ")}`);
+if (positionals.length === 0) values.chart ??= "docs/benchmark.svg";
+const isChosen = (name, size) =>
+  positionals.length === 0 || positionals.includes(name) || positionals.includes(`${name}:${size}`);
+
+const { path } = await resolveModel(values.model);
+console.log(
+  `${values.model} on ${THREADS} threads of ${cpus()[0].model.trim()}, Node ${process.versions.node}`,
+);
+for (const [name, measure] of Object.entries(OVERHEADS)) if (isChosen(name)) await measure(path);
+await comparePeers(path, isChosen, values);
+process.exit(0);

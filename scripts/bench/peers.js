@@ -1,0 +1,86 @@
+// Agent workloads beside the peers. Servers take turns within each workload and each round.
+
+import { writeFileSync } from "node:fs";
+import { ChatModel } from "../../dist/chat/model.js";
+import { translateChat } from "../../dist/protocols/openai/chat.js";
+import { chart } from "./chart.js";
+import { llamaloop, llamaServer, nodeLlamaCpp, ollama } from "./servers.js";
+import { median, WORKLOADS } from "./workloads.js";
+
+const sum = (items, pick) => items.reduce((total, item) => total + (pick(item) ?? 0), 0);
+
+async function contenders(model, options) {
+  const described = await ChatModel.load(model, { describeOnly: true });
+  const render = async (body) => (await described.explain(translateChat(body).requests[0])).prompt;
+  return [
+    llamaloop("llamaloop", model),
+    llamaloop("stock", model, ["--kernels", "stock", "--levers", "stock"]),
+    await ollama(model, render),
+    nodeLlamaCpp(model, render),
+    options["llama-server"] && llamaServer(options["llama-server"], model, render),
+  ].filter(Boolean);
+}
+
+/** Seconds with their spread, then what shows that the server did the work: tokens in and out, and calls. */
+function cell(runs) {
+  const seconds = runs.map((run) => run.seconds);
+  const spread = runs.length > 1 ? ` ±${((Math.max(...seconds) - Math.min(...seconds)) / 2).toFixed(1)}` : "";
+  const { replies } = runs[0];
+  const counts = [(reply) => reply.promptTokens, (reply) => reply.tokens, (reply) => reply.calls.length].map(
+    (pick) => sum(replies, pick),
+  );
+  return `${median(seconds).toFixed(1)}${spread} (${counts.join("/")})`;
+}
+
+export async function comparePeers(model, isChosen, options) {
+  const cases = [0, 1].flatMap((size) =>
+    WORKLOADS.filter(({ name }) => isChosen(name, size ? "large" : "small")).map((workload) => ({
+      ...workload,
+      tokens: workload.sizes[size],
+      runs: new Map(),
+    })),
+  );
+  if (cases.length === 0) return;
+  const servers = await contenders(model, options);
+  for (const server of servers)
+    await (await server.start()).ask({ messages: [{ role: "user", content: "Hello." }], max_tokens: 4 });
+
+  for (let round = 0; round < Number(options.rounds); round++) {
+    for (const { title, tokens, run, runs } of cases) {
+      for (const server of round % 2 ? servers.toReversed() : servers) {
+        const result = await run(server, tokens, `Shift ${round}-${tokens}`);
+        runs.set(server, [...(runs.get(server) ?? []), result]);
+        console.error(`${title}, ${tokens}: ${server.name} ${cell([result])}`);
+      }
+    }
+  }
+  for (const server of servers) await server.stop();
+
+  console.log("\nSeconds (prompt tokens/reply tokens/calls), and how many times faster llamaloop is\n");
+  console.log(
+    `| Workload | Tokens | ${servers.map(({ name }) => name).join(" | ")} | vs stock | vs best peer | Forced, drafted |`,
+  );
+  console.log(`|${"---|".repeat(servers.length + 5)}`);
+  const bars = cases.map(({ title, tokens, runs }) => {
+    const [ours, stock, ...peers] = servers.map((server) =>
+      median(runs.get(server).map(({ seconds }) => seconds)),
+    );
+    const ratios = { stock: stock / ours, peer: Math.min(...peers) / ours };
+    const { replies } = runs.get(servers[0])[0];
+    const share = (key) =>
+      `${Math.round((100 * sum(replies, ({ timings }) => timings[key])) / sum(replies, (reply) => reply.tokens))}%`;
+    const columns = [
+      title,
+      tokens,
+      ...servers.map((server) => cell(runs.get(server))),
+      `${ratios.stock.toFixed(1)}x`,
+      `${ratios.peer.toFixed(1)}x`,
+    ];
+    console.log(`| ${columns.join(" | ")} | ${share("forced_n")}, ${share("draft_n_accepted")} |`);
+    return { label: `${title} (${tokens})`, ...ratios };
+  });
+  console.log(
+    `| Peak memory, MiB | | ${servers.map(({ peakMib }) => Math.round(peakMib)).join(" | ")} | | | |`,
+  );
+  if (options.chart) writeFileSync(options.chart, chart(bars));
+}

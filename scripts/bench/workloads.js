@@ -1,0 +1,94 @@
+// Each workload returns the seconds that it took and the replies that it got, for checking.
+
+import { policy, shopRequest, TOOLS } from "./shop.js";
+
+/** What the four tools and their instructions take of a prefix. */
+const TOOL_TOKENS = 380;
+const user = (content) => ({ role: "user", content });
+const system = (tokens, variant) => ({ role: "system", content: policy(tokens - TOOL_TOKENS, variant) });
+const call = (server, messages, max_tokens = 60) => server.ask({ messages, tools: TOOLS, max_tokens });
+
+export function median(values) {
+  const sorted = values.toSorted((a, b) => a - b);
+  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
+}
+
+async function timed(work) {
+  const start = performance.now();
+  const replies = [await work()].flat(2);
+  return { seconds: (performance.now() - start) / 1000, replies };
+}
+
+const firstToken = (server, tokens, variant, question = "Hello.") =>
+  call(server, [system(tokens, variant), user(question)], 1);
+
+async function shortCalls(server, tokens, variant) {
+  await firstToken(server, tokens, variant);
+  return timed(async () => {
+    const replies = [];
+    for (const i of [0, 1, 2])
+      replies.push(await call(server, [system(tokens, variant), user(shopRequest(i).content)]));
+    return replies;
+  });
+}
+
+async function agent(server, prefix, number) {
+  const [messages, replies] = [[prefix], []];
+  for (let turn = 0; turn < 3; turn++) {
+    messages.push(user(shopRequest(8 * (number + 1) + ((number + turn) % 4)).content));
+    const reply = await call(server, messages);
+    replies.push(reply);
+    messages.push({
+      role: "assistant",
+      content: reply.text,
+      tool_calls: reply.calls.map((called) => ({ function: called })),
+    });
+    messages.push(...reply.calls.map(() => ({ role: "tool", content: "Done." })));
+  }
+  return replies;
+}
+
+function edit(server, tokens, variant) {
+  const names = ["price", "weight", "stock", "rating", "height", "width", "margin"];
+  const lines = Array.from({ length: Math.round(tokens / 27) }, (_, i) => {
+    const name = `${names[i % 7]}${i < 7 ? "" : i}`;
+    return `def total_${name}(items):\n    return sum(item.${name} for item in items)\n`;
+  });
+  const content = `${variant}. Rename the parameter "items" to "rows" in this file. Reply with the whole file only.\n\n${lines.join("\n")}`;
+  return timed(() => server.ask({ messages: [user(content)], max_tokens: tokens }));
+}
+
+async function restart(server, tokens, variant) {
+  await firstToken(server, tokens, variant);
+  await server.stop();
+  return timed(async () => firstToken(await server.start(), tokens, variant, "Good morning."));
+}
+
+const prose = (server, tokens, variant) =>
+  timed(() =>
+    server.ask({
+      messages: [user(`${variant}. Write a long essay about the history of lighthouses.`)],
+      max_tokens: tokens,
+    }),
+  );
+
+/** In this order, a prefix that one workload has evaluated is warm for the next, which saves minutes. */
+export const WORKLOADS = [
+  {
+    name: "prompt",
+    title: "A new prompt",
+    sizes: [400, 4000],
+    run: (server, ...rest) => timed(() => firstToken(server, ...rest)),
+  },
+  { name: "calls", title: "3 short calls on a warm prefix", sizes: [400, 4000], run: shortCalls },
+  { name: "restart", title: "Start to first token, known prefix", sizes: [400, 4000], run: restart },
+  {
+    name: "agents",
+    title: "4 agents, 3 turns each, new prefix",
+    sizes: [400, 4000],
+    run: (server, tokens, variant) =>
+      timed(() => Promise.all([0, 1, 2, 3].map((n) => agent(server, system(tokens, `Team ${variant}`), n)))),
+  },
+  { name: "edit", title: "An edit that repeats the prompt", sizes: [110, 1100], run: edit },
+  { name: "prose", title: "Free prose", sizes: [64, 640], run: prose },
+];

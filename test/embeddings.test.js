@@ -1,0 +1,86 @@
+import { Ollama } from "ollama";
+import OpenAI from "openai";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { connect } from "../lib/client/index.js";
+import { load } from "../lib/index.js";
+import { hubModel } from "./support/files.js";
+import { startServer } from "./support/server.js";
+
+let server;
+let openai;
+beforeAll(async () => {
+  const models = {
+    embedder: await hubModel("sentence-transformers/all-MiniLM-L6-v2"),
+    reranker: await hubModel("cross-encoder/ms-marco-MiniLM-L6-v2"),
+  };
+  server = await startServer({ models });
+  openai = new OpenAI({ baseURL: `${server.url}/v1`, apiKey: "none" });
+});
+afterAll(() => server.close());
+
+const TEXTS = ["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."];
+const dot = (a, b) => a.reduce((sum, value, i) => sum + value * b[i], 0);
+const embed = async (input, rest) =>
+  (await openai.embeddings.create({ model: "embedder", input, ...rest })).data.map(
+    ({ embedding }) => embedding,
+  );
+const near = (value, tolerance) =>
+  expect.toSatisfy((actual) => Math.abs(actual - value) < tolerance, `within ${tolerance} of ${value}`);
+
+test("similarities are those that the Sentence Transformers quick start publishes for this model", async () => {
+  const [a, b, c] = await embed(TEXTS);
+  expect([dot(a, a), dot(a, b), dot(a, c), dot(b, c)]).toEqual(
+    [1, 0.666, 0.1046, 0.1411].map((value) => near(value, 0.005)),
+  );
+});
+
+test("every route and encoding gives the same vector, alone or in a large batch", async () => {
+  const [expected] = await embed(TEXTS[0], { encoding_format: "float" });
+  const ollama = new Ollama({ host: server.url });
+  const local = await load(server.pool.models[0].path);
+  const vectors = [
+    (await embed([...Array(300).fill(TEXTS[2]), TEXTS[0]])).at(-1),
+    (await ollama.embed({ model: "embedder", input: TEXTS })).embeddings[0],
+    (await ollama.embeddings({ model: "embedder", prompt: TEXTS[0] })).embedding,
+    (await connect(server.url).embed(TEXTS))[0],
+    (await local.embed(TEXTS))[0],
+  ];
+  await local.close();
+  for (const vector of vectors) expect(dot(expected, vector)).toBeGreaterThan(0.999);
+  const [short] = await embed(TEXTS[0], { dimensions: 64 });
+  expect([short.length, dot(short, short)]).toEqual([64, near(1, 1e-4)]);
+});
+
+test("an input that is too long is refused unless it may be cut", async () => {
+  const input = ["fine", "word ".repeat(600)];
+  await expect(embed(input)).rejects.toMatchObject({
+    code: "context_length_exceeded",
+    message: expect.stringContaining("input[1] makes 602 tokens"),
+  });
+  expect(await embed(input, { truncate: true })).toHaveLength(2);
+  await expect(
+    openai.chat.completions.create({ model: "embedder", messages: [{ role: "user", content: "Hi" }] }),
+  ).rejects.toThrow(/writes no text/);
+});
+
+test("reranking scores are those on the model's card", async () => {
+  const query = "How many people live in Berlin?";
+  const documents = [
+    "Berlin is well known for its museums.",
+    "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square kilometers.",
+  ];
+  const { results } = await server.json("/v1/rerank", {
+    model: "reranker",
+    query,
+    documents,
+    return_documents: true,
+  });
+  expect(results).toEqual([
+    { index: 1, relevance_score: near(8.607138, 0.1), document: { text: documents[1] } },
+    { index: 0, relevance_score: near(-4.320078, 0.1), document: { text: documents[0] } },
+  ]);
+  expect(await connect(server.url, { model: "reranker" }).rerank(query, documents)).toEqual([
+    results[1].relevance_score,
+    results[0].relevance_score,
+  ]);
+});

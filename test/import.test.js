@@ -1,0 +1,142 @@
+import { readdirSync, readFileSync, truncateSync } from "node:fs";
+import { join } from "node:path";
+import { Tokenizer } from "@huggingface/tokenizers";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { Reply } from "../lib/chat/fold.js";
+import { ChatModel } from "../lib/chat/model.js";
+import { inHome } from "../lib/home.js";
+import { resolveModel } from "../lib/models/resolve.js";
+import { MODELS } from "./support/files.js";
+import { randomDecoder, referenceLogprobs, saveDecoder } from "./support/transformer.js";
+
+test.each([
+  ["LlamaForCausalLM", false],
+  ["LlamaForCausalLM", true],
+  ["Qwen2ForCausalLM", true],
+  ["Qwen3ForCausalLM", false],
+])("a sharded %s, tied %s, gives the logits of a reference forward pass", async (architecture, tied) => {
+  const decoder = randomDecoder(architecture, { tied });
+  const model = await ChatModel.load((await resolveModel(`${saveDecoder(decoder)}:f32`)).path);
+  const prompt = [5, 80, 33, 33, 7, 61, 2, 90, 14];
+  const request = {
+    prompt,
+    maxTokens: 1,
+    topLogprobs: 20,
+    sampling: { logitBias: [{ token: 0, bias: 100 }] },
+  };
+  const [{ top_logprobs }] = (await Reply.of((await model.complete(request)).events)).logprobs;
+  const expected = referenceLogprobs(decoder, prompt).sort((a, b) => b - a);
+  for (const [rank, { logprob }] of top_logprobs.entries())
+    expect(Math.abs(logprob - expected[rank])).toBeLessThan(0.02);
+  expect(top_logprobs).toHaveLength(20);
+  await model.close();
+});
+
+test("a folder is converted once, to Q8_0, and again when its weights change", async () => {
+  const decoder = randomDecoder("LlamaForCausalLM");
+  const folder = saveDecoder(decoder);
+  const stages = [];
+  const convert = async () =>
+    (await resolveModel(folder, { onProgress: ({ stage }) => stages.push(stage) })).path;
+  const path = await convert();
+  expect([path, stages.splice(0).at(-1)]).toEqual([expect.stringContaining("-Q8_0-"), "quantize"]);
+  expect([await convert(), stages]).toEqual([path, []]);
+  saveDecoder(decoder, folder);
+  expect(await convert()).not.toBe(path);
+});
+
+test.each([
+  [
+    "the architecture MixtralForCausalLM",
+    ({ config }) => Object.assign(config, { architectures: ["MixtralForCausalLM"] }),
+  ],
+  [
+    'RoPE scaling of type "llama3"',
+    ({ config }) => Object.assign(config, { rope_scaling: { rope_type: "llama3" } }),
+  ],
+  [
+    'RoPE scaling of type "yarn"',
+    ({ config }) => Object.assign(config, { rope_parameters: { rope_type: "yarn" } }),
+  ],
+  ["quantization_config", ({ config }) => Object.assign(config, { quantization_config: {} })],
+  ["config.json: hidden_size", ({ config }) => Object.assign(config, { hidden_size: undefined })],
+  [
+    'the pre-tokenizer "Metaspace"',
+    ({ tokenizer }) => Object.assign(tokenizer, { pre_tokenizer: { type: "Metaspace" } }),
+  ],
+  [
+    'the pre-tokenizer "Lowercase ByteLevel',
+    ({ tokenizer }) => Object.assign(tokenizer, { normalizer: { type: "Lowercase" } }),
+  ],
+  ["SentencePiece", ({ tokenizer }) => Object.assign(tokenizer.model, { byte_fallback: true })],
+  [
+    "the tensor model.extra.weight",
+    ({ tensors }) => Object.assign(tensors, { "model.extra.weight": tensors["model.norm.weight"] }),
+  ],
+  ["the unsupported type I32", ({ tensors }) => Object.assign(tensors["lm_head.weight"], { dtype: "I32" })],
+])("it refuses by name: %s", async (reason, change) => {
+  const decoder = randomDecoder("LlamaForCausalLM");
+  change(decoder);
+  await expect(resolveModel(saveDecoder(decoder))).rejects.toThrow(reason);
+  expect(readdirSync(inHome("models")).filter((name) => !name.endsWith(".gguf"))).toEqual([]);
+});
+
+test("a truncated shard and an unknown quantisation are named", async () => {
+  const folder = saveDecoder(randomDecoder("LlamaForCausalLM"));
+  await expect(resolveModel(`${folder}:Q9_Z`)).rejects.toThrow(/Q9_Z is not one of/);
+  truncateSync(join(folder, "model-00002-of-00002.safetensors"), 9000);
+  await expect(resolveModel(folder)).rejects.toThrow(/00002-of-00002.safetensors is truncated/);
+});
+
+test("an imported model's tokens equal those of @huggingface/tokenizers", async () => {
+  const read = async (name) =>
+    (
+      await fetch(
+        `${process.env.HF_ENDPOINT ?? "https://huggingface.co"}/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main/${name}.json`,
+      )
+    ).json();
+  const reference = new Tokenizer(await read("tokenizer"), await read("tokenizer_config"));
+  const { engine } = await ChatModel.load(MODELS.small, { describeOnly: true });
+  const expectSame = async (text) => {
+    expect([...(await engine.tokenize(engine.vocabulary.splitPrompt(text)))]).toEqual(
+      reference.encode(text).ids,
+    );
+  };
+  for (const file of [
+    "lib/chat/parser.ts",
+    "native/engine/sampler.cpp",
+    "test/fixtures/templates/thinking-tools.jinja",
+  ])
+    await expectSame(readFileSync(file, "utf8"));
+  const parts = [
+    "Hello",
+    "don't",
+    "WE'LL",
+    " ",
+    "   ",
+    "\n",
+    "\r\n",
+    "\t",
+    "1234567",
+    "3.14",
+    "naïve",
+    "e\u0301",
+    "日本語",
+    "Привет",
+    "مرحبا",
+    "🦩",
+    "👩‍👩‍👧",
+    "\u00a0",
+    "{}",
+    "<|im_end|>",
+  ];
+  await fc.assert(
+    fc.asyncProperty(
+      fc.array(fc.constantFrom(...parts)).map((all) => all.join("")),
+      expectSame,
+    ),
+    { seed: 6, numRuns: 500 },
+  );
+  await engine.close();
+});

@@ -1,0 +1,221 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { z } from "zod";
+import { DIALECTS, GENERIC } from "../lib/chat/dialects/catalog.js";
+import { writeCalls } from "../lib/chat/dialects/dialect.js";
+import { Grammars } from "../lib/chat/grammars.js";
+import { Engine } from "../lib/engine/engine.js";
+import { parseExact, parseJson, SPACED_JSON, toExact, toPlain, writeValue } from "../lib/json.js";
+import { MODELS, referenceData } from "./support/files.js";
+import { object } from "./support/requests.js";
+
+let engine;
+beforeAll(async () => {
+  engine = await Engine.load(MODELS.marked, { describeOnly: true });
+  engine.start("");
+});
+afterAll(() => engine.close());
+
+const BARE = { reasoning: undefined, parallelCalls: false, tools: [], dialect: GENERIC };
+
+/** Says, for a tool with this one argument, who refuses a value: "grammar", "check" or "nobody". */
+async function judgeOf(schema, dialect = GENERIC, rest = {}) {
+  const grammars = new Grammars(engine);
+  const tool = grammars.tool("", { name: "act", parameters: object({ value: schema }, ["value"], rest) });
+  const grammar = await grammars.compile("", { ...BARE, dialect, tools: [tool], answer: "none" });
+  const judge = async (value) => {
+    const text = writeCalls(dialect, [{ id: "abcdefgh1", name: "act", arguments: toExact({ value }) }]);
+    if (engine.fit(grammar, await engine.tokenize([text])) !== "whole") return "grammar";
+    const violation = tool.schema.violation(JSON.stringify({ value }));
+    if (violation) expect(tool.schema.isEnforced, "a call that can fail is held back").toBe(false);
+    return violation ? "check" : "nobody";
+  };
+  return judge;
+}
+
+const text = (rest) => ({ type: "string", ...rest });
+const fromZod = (shape) => z.toJSONSchema(shape);
+const kinds = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("a"), n: z.int() }),
+  z.object({ kind: z.literal("b") }),
+]);
+const many = Object.fromEntries(Array.from({ length: 80 }, (_, i) => [`k${i}`, { type: "integer" }]));
+
+describe.each([
+  ["an unanchored pattern", text({ pattern: "[a-z]", maxLength: 4 }), "A1b", "A1", "grammar"],
+  ["regex shorthand", text({ pattern: "^R\\d{3}$" }), "R204", "R20", "grammar"],
+  ["a needless escape", text({ pattern: "^ok\\=1\\-[\\w-.]$" }), "ok=1-.", "ok=2-a", "grammar"],
+  ["Python's anchors and groups", text({ pattern: "\\A(?P<x>a+)\\Z" }), "aa", "ab", "grammar"],
+  ["a lookahead", text({ pattern: "^(?!bad)[a-z]+$", maxLength: 5 }), "good", "badly", "check"],
+  [
+    "a length beside a lookahead",
+    text({ pattern: "^(?!bad)[a-z]+$", maxLength: 5 }),
+    "good",
+    "goodness",
+    "grammar",
+  ],
+  ["a huge length", text({ maxLength: 90000 }), "milk", 7, "grammar"],
+  ["zod's email", fromZod(z.email()), "ada@example.org", "ada", "grammar"],
+  ["zod's date-time", fromZod(z.iso.datetime()), "2027-01-02T03:04:05Z", "2027-13-02", "grammar"],
+  ["zod's integer", fromZod(z.int()), -9007199254740991, 1.5, "grammar"],
+  ["zod's tuple", fromZod(z.tuple([z.string(), z.number()])), ["a", 1], [1, "a"], "grammar"],
+  ["zod's record", fromZod(z.record(z.string(), z.number())), { a: 1, b: 2 }, { a: "x" }, "grammar"],
+  ["zod's union", fromZod(kinds), { n: 1, kind: "a" }, { kind: "b", n: 1 }, "grammar"],
+  [
+    "zod's loose object",
+    fromZod(z.looseObject({ a: z.number() })),
+    { more: [1], a: 1 },
+    { more: 1 },
+    "grammar",
+  ],
+  [
+    "zod's old optional",
+    { anyOf: [{ anyOf: [{ not: {} }, { type: "boolean" }] }, { type: "null" }] },
+    null,
+    1,
+    "grammar",
+  ],
+  ["OpenAPI's nullable", { type: "integer", nullable: true }, null, true, "grammar"],
+  ["draft 4's exclusive bound", { type: "integer", minimum: 1, exclusiveMinimum: true }, 2, 1, "grammar"],
+  [
+    "draft 7's tuple",
+    { type: "array", items: [{ type: "integer" }], additionalItems: false },
+    [1],
+    [1, 2],
+    "grammar",
+  ],
+  ["a type in capitals", { type: "INTEGER", description: null }, 1, true, "grammar"],
+  ["an unknown format", { type: "integer", format: "int32" }, 1, true, "grammar"],
+  ["an empty object", { type: "object", properties: {} }, {}, [], "grammar"],
+  ["unique items", { type: "array", items: { type: "integer" }, uniqueItems: true }, [1, 2], [1, 1], "check"],
+  ["overlapping oneOf", { oneOf: [{ type: "integer" }, { type: "number", minimum: 5 }] }, 1, 6, "check"],
+  [
+    "if and then",
+    {
+      ...object({ a: { type: "integer" } }),
+      if: { properties: { a: { const: 1 } } },
+      ["then".trim()]: { required: ["b"] },
+    },
+    { a: 1, b: 2 },
+    { a: 1 },
+    "check",
+  ],
+  ["dependencies", { type: "object", dependencies: { a: ["b"] } }, { a: 1, b: 2 }, { a: 1 }, "check"],
+  [
+    "merged objects",
+    { allOf: [object({ a: { type: "integer" } }), object({ b: { type: "integer" } })] },
+    { a: 1, b: 2 },
+    { a: 1 },
+    "grammar",
+  ],
+  ["80 properties", object(many, ["k79"]), { k70: 1, k79: 1, k0: 1 }, { k0: 1 }, "grammar"],
+])("%s", (name, schema, valid, invalid, refusedBy) => {
+  test(`allows a valid value, and the ${refusedBy} refuses an invalid one`, async () => {
+    const judge = await judgeOf(schema);
+    expect([await judge(valid), await judge(invalid)]).toEqual(["nobody", refusedBy]);
+  });
+
+  test.each(["qwen-coder", "gemma", "lfm2"])("also holds in the %s notation", async (dialect) => {
+    const judge = await judgeOf(
+      schema,
+      DIALECTS.find(({ name }) => name === dialect),
+    );
+    expect(await judge(valid)).toBe("nobody");
+    // Between tags, the number 7 is the string "7".
+    if (name !== "a huge length") expect(await judge(invalid)).not.toBe("nobody");
+  });
+});
+
+test("pydantic's references are resolved", async () => {
+  const $defs = {
+    Box: object({ size: { allOf: [{ $ref: "#/$defs/Size" }], default: "small" } }),
+    Size: { enum: ["small", "large"] },
+  };
+  const judge = await judgeOf({ $ref: "#/$defs/Box", description: "A box" }, GENERIC, { $defs });
+  expect([
+    await judge({ size: "large" }),
+    await judge('{"size": "large"}'),
+    await judge({ size: "small", more: 1 }),
+  ]).toEqual(["nobody", "grammar", "grammar"]);
+});
+
+test.each([
+  [{ $ref: "#/$defs/Gone" }, '"$ref" at #/properties/value points to #/$defs/Gone'],
+  [{ $ref: "#/properties/value" }, '"$ref" at #/properties/value leads back to itself'],
+  [{ type: "integer", minimum: 5, maximum: 1 }, '"minimum" at #/properties/value'],
+  [{ type: "integer", minimum: 1.2, maximum: 1.8 }, '"minimum" at #/properties/value'],
+  [text({ minLength: 3, maxLength: 2 }), '"minLength" at #/properties/value'],
+  [{ type: "array", minItems: 1, items: { enum: [] } }, '"enum" at #/properties/value/items'],
+  [text({ enum: [1] }), '"enum" at #/properties/value'],
+  [{ allOf: [text(), { type: "integer" }] }, '"allOf" at #/properties/value'],
+  [object({}, ["a"], { additionalProperties: false }), '"required" at #/properties/value'],
+  [{ type: "strung" }, '"type" at #/properties/value names the unknown type'],
+  [text({ pattern: "(" }), '"pattern" at #/properties/value is not a regular expression'],
+  [text({ maxLength: "5" }), '"maxLength" at #/properties/value must be a whole number'],
+  [text({ pattern: "^a{5}$", maxLength: 2 }), "Unsatisfiable"],
+])("%j is refused by tool, path and keyword", async (schema, reason) => {
+  await expect(judgeOf(schema)).rejects.toMatchObject({
+    status: 400,
+    message: expect.stringContaining(reason),
+  });
+  await expect(judgeOf(schema)).rejects.toThrow(/^tool "act": /);
+});
+
+test("a pattern that backtracks for ever fails its check instead of hanging", () => {
+  const { schema } = new Grammars(engine).answer("", { type: "json", schema: text({ pattern: "^(a+)+$" }) });
+  expect(schema.violation(`"${"a".repeat(60)}b"`)).toMatch(/could not be checked/);
+});
+
+test("an answer keeps its schema's key order, even for keys like numbers", async () => {
+  const grammars = new Grammars(engine);
+  const schema = parseJson(
+    '{"type": "object", "properties": {"b": {"const": 0}, "2": {"const": 0}}, "required": ["b", "2"]}',
+  );
+  const grammar = await grammars.compile("", {
+    ...BARE,
+    answer: grammars.answer("", { type: "json", schema }),
+  });
+  expect(engine.fit(grammar, await engine.tokenize(['{"b": 0, "2": 0}']))).toBe("whole");
+});
+
+const suite = referenceData("json-schema-suite");
+test.runIf(suite)(
+  "the JSON Schema Test Suite: nothing invalid passes both the grammar and the check",
+  async () => {
+    const count = { schemas: 0, refused: 0, valid: 0, validAccepted: 0, invalid: 0, invalidByGrammar: 0 };
+    const escaped = [];
+    for (const file of readdirSync(suite).filter((name) => name.endsWith(".json"))) {
+      for (const group of parseExact(readFileSync(join(suite, file), "utf8"))) {
+        const grammars = new Grammars(engine);
+        const cases = group
+          .get("tests")
+          .map((one) => ({ isValid: one.get("valid"), json: writeValue(one.get("data"), SPACED_JSON) }));
+        count.schemas++;
+        let answer;
+        let grammar;
+        try {
+          answer = grammars.answer("", { type: "json", schema: toPlain(group.get("schema")) });
+          grammar = await grammars.compile("", { ...BARE, answer });
+        } catch (error) {
+          expect(error.code).toBe("invalid_schema");
+          // Only a schema that nothing satisfies, or that needs another document, may be refused.
+          if (cases.some(({ isValid }) => isValid)) expect(error.message).toMatch(/is not in this schema/);
+          count.refused++;
+          continue;
+        }
+        for (const { isValid, json } of cases) {
+          const isAccepted = engine.fit(grammar, await engine.tokenize([json])) === "whole";
+          count[isValid ? "valid" : "invalid"]++;
+          if (isAccepted === isValid) count[isValid ? "validAccepted" : "invalidByGrammar"]++;
+          const isCaught = !answer.schema.isEnforced && answer.schema.violation(json);
+          if (isAccepted && !isValid && !isCaught)
+            escaped.push(`${file}: ${group.get("description")}: ${json}`);
+        }
+      }
+    }
+    console.log(count);
+    expect(escaped).toEqual([]);
+    expect(count.validAccepted / count.valid).toBeGreaterThan(0.85);
+  },
+);
