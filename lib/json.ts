@@ -97,8 +97,11 @@ export function toExact(value: unknown): Exact {
   const origin = origins.get(value);
   if (origin) return origin;
   if (Array.isArray(value)) return value.map(toExact);
-  const entries: [string, unknown][] = value instanceof Map ? [...value] : Object.entries(value);
-  return new Map(entries.filter(([, item]) => item !== undefined).map(([key, item]) => [key, toExact(item)]));
+  const object = new Map<string, Exact>();
+  for (const [key, item] of value instanceof Map ? value : Object.entries(value)) {
+    if (item !== undefined) object.set(key, toExact(item));
+  }
+  return object;
 }
 
 export function parseJson(text: string): unknown {
@@ -114,7 +117,9 @@ export function mapStrings(value: Exact, change: (text: string) => string): Exac
   if (typeof value === "string") return change(value);
   if (Array.isArray(value)) return value.map((item) => mapStrings(item, change));
   if (!(value instanceof Map)) return value;
-  return new Map(Array.from(value, ([key, item]) => [change(key), mapStrings(item, change)]));
+  const object = new Map<string, Exact>();
+  for (const [key, item] of value) object.set(change(key), mapStrings(item, change));
+  return object;
 }
 
 /** A way of writing values: JSON, or one of the notations that models use in its place. */
@@ -145,18 +150,15 @@ export function writeValue(value: Exact, notation: Notation, margin = "\n"): str
   if (typeof value === "string") return notation.string(value);
   if (value instanceof NumberText) return value.text;
   if (value === null || typeof value === "boolean") return notation[`${value}`];
-  const inner = margin + (notation.indent ?? "");
-  const write = (item: Exact): string => writeValue(item, notation, inner);
-  const parts = Array.isArray(value)
-    ? value.map(write)
-    : Array.from(
-        value,
-        ([key, item]) => (notation.key ?? notation.string)(key) + notation.colon + write(item),
-      );
-  const body =
-    notation.indent && parts.length > 0
-      ? inner + parts.join(notation.comma + inner) + margin
-      : parts.join(notation.comma);
+  const inner = notation.indent ? margin + notation.indent : "";
+  const key = notation.key ?? notation.string;
+  let body = "";
+  const add = (label: string, item: Exact): void => {
+    body += (body && notation.comma) + inner + label + writeValue(item, notation, inner);
+  };
+  if (Array.isArray(value)) for (const item of value) add("", item);
+  else for (const [name, item] of value) add(key(name) + notation.colon, item);
+  if (body && inner) body += margin;
   return Array.isArray(value) ? `[${body}]` : `{${body}}`;
 }
 

@@ -5,7 +5,7 @@ import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 
 export function output(command, ...args) {
-  const result = spawnSync(command, args, { encoding: "utf8" });
+  const result = spawnSync(command, args, { encoding: "utf8", maxBuffer: 1 << 26 });
   return result.status === 0 ? result.stdout : undefined;
 }
 
@@ -108,6 +108,7 @@ export function ensure(needs) {
     manager,
     "install",
     ...(manager === "brew" ? [] : ["-y"]),
+    ...(manager === "apt-get" ? ["--no-install-recommends"] : []),
     ...packages.split(" "),
   ];
   const remedy = ({ packages, advice }) =>

@@ -9,13 +9,14 @@ import {
 } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
-import { beforeEach, expect, test } from "vitest";
+import { beforeEach, expect, test, vi } from "vitest";
 import { Reply } from "../lib/chat/fold.js";
 import { ChatModel } from "../lib/chat/model.js";
 import { PrefixFiles } from "../lib/engine/prefix-files.js";
 import { inHome } from "../lib/home.js";
-import { MODELS, scratchFile, scratchFolder } from "./support/files.js";
+import { MODELS, scratchFile, scratchFolder, template } from "./support/files.js";
 import { filler, user, WEATHER } from "./support/requests.js";
+import { script } from "./support/script.js";
 
 beforeEach(() => {
   process.env.LLAMALOOP_HOME = scratchFolder();
@@ -141,3 +142,29 @@ test("no change to a prefix file gets past its reader", async () => {
     { seed: 5, numRuns: 200 },
   );
 });
+
+test.each(["marked", "hybrid"])(
+  "the %s model evaluates a turn's rewritten form while it is idle",
+  async (kind) => {
+    const model = await ChatModel.load(MODELS[kind], {
+      context: 1024,
+      chatTemplate: template("thinking-tools"),
+    });
+    const [settings, answer] = [
+      { templateVariables: { forget_thoughts: true, always_think: true } },
+      filler(10),
+    ];
+    const first = await model.chat({ ...settings, messages: [user("Hi")] });
+    script(model, `Hm.</think>${answer}`);
+    await Reply.of(first.events);
+    delete model.engine.generate;
+    await vi.waitUntil(
+      () => model.engine.currentLoad().cachedTokens > 200 && model.engine.currentLoad().running === 0,
+    );
+    const messages = [user("Hi"), { role: "assistant", content: answer, reasoning: "Hm." }, user("More")];
+    const { usage } = (await Reply.of((await model.chat({ ...settings, messages, maxTokens: 1 })).events))
+      .done;
+    expect(usage.promptTokens - usage.cachedTokens).toBeLessThan(32);
+    await model.close();
+  },
+);

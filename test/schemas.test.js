@@ -5,8 +5,17 @@ import { z } from "zod";
 import { DIALECTS, GENERIC } from "../lib/chat/dialects/catalog.js";
 import { writeCalls } from "../lib/chat/dialects/dialect.js";
 import { Grammars } from "../lib/chat/grammars.js";
+import { branches } from "../lib/chat/schema/loose.js";
 import { Engine } from "../lib/engine/engine.js";
-import { parseExact, parseJson, SPACED_JSON, toExact, toPlain, writeValue } from "../lib/json.js";
+import {
+  parseExact,
+  parseJson,
+  SPACED_JSON,
+  stringifyExact,
+  toExact,
+  toPlain,
+  writeValue,
+} from "../lib/json.js";
 import { MODELS, referenceData } from "./support/files.js";
 import { object } from "./support/requests.js";
 
@@ -27,7 +36,7 @@ async function judgeOf(schema, dialect = GENERIC, rest = {}) {
   const judge = async (value) => {
     const text = writeCalls(dialect, [{ id: "abcdefgh1", name: "act", arguments: toExact({ value }) }]);
     if (engine.fit(grammar, await engine.tokenize([text])) !== "whole") return "grammar";
-    const violation = tool.schema.violation(JSON.stringify({ value }));
+    const violation = tool.schema.violation(stringifyExact({ value }));
     if (violation) expect(tool.schema.isEnforced, "a call that can fail is held back").toBe(false);
     return violation ? "check" : "nobody";
   };
@@ -165,6 +174,31 @@ test.each([
 test("a pattern that backtracks for ever fails its check instead of hanging", () => {
   const { schema } = new Grammars(engine).answer("", { type: "json", schema: text({ pattern: "^(a+)+$" }) });
   expect(schema.violation(`"${"a".repeat(60)}b"`)).toMatch(/could not be checked/);
+});
+
+test("references that double at every level are read in linear time", async () => {
+  const next = (i) => ({ $ref: `#/$defs/d${i + 1}` });
+  const $defs = Object.fromEntries(
+    Array.from({ length: 41 }, (_, i) => [
+      `d${i}`,
+      i < 40 ? { anyOf: [next(i), next(i)] } : { type: "null" },
+    ]),
+  );
+  const { schema } = new Grammars(engine).tool("", {
+    name: "act",
+    parameters: object({ value: next(-1) }, ["value"], { $defs }),
+  });
+  expect(branches(schema.loosened().properties.get("value"), schema.loosened()).length).toBeLessThanOrEqual(
+    256,
+  );
+});
+
+test("an integer too large for JavaScript stays exact in an enum", async () => {
+  const judge = await judgeOf(parseJson('{"enum": [1234567890123456789]}'));
+  expect([await judge(1234567890123456789n), await judge(1234567890123456800n)]).toEqual([
+    "nobody",
+    "grammar",
+  ]);
 });
 
 test("an answer keeps its schema's key order, even for keys like numbers", async () => {

@@ -74,7 +74,7 @@ function renderMessy(path) {
   const tools = TOOLS.map(({ function: tool }) =>
     toExact(functionTool(tool.name, tool.parameters ?? object({}), tool.description ?? "")),
   );
-  const text = chatTemplate.render({ findReserved: () => [] }, normalizeHistory(messages), tools, {});
+  const text = chatTemplate.renderer({ mayHoldReserved: () => false }, tools, {})(normalizeHistory(messages));
   expect(MUST_SHOW.filter((word) => !text.includes(word))).toEqual([]);
   expect(text.indexOf("FirstResult")).toBeLessThan(text.indexOf("SecondResult"));
   return chatTemplate.traits;

@@ -4,6 +4,7 @@ import { invalidField, LlamaloopError, messageOf, unsupportedField } from "../er
 import { GENERIC } from "./dialects/catalog.js";
 import { replyGrammar } from "./grammar.js";
 import { Grammars } from "./grammars.js";
+import { IdlePrefill } from "./idle-prefill.js";
 import { checkGeneration, checkTools } from "./limits.js";
 import type { ReplyPlan } from "./plan.js";
 import { contextExceeded, Prompts, type RenderedPrompt } from "./prompt.js";
@@ -52,6 +53,7 @@ function callableTools({ tools = [], toolChoice }: ChatRequest): Tool[] {
 export class ChatModel {
   readonly #prompts: Prompts;
   readonly #grammars: Grammars;
+  readonly #idle: IdlePrefill;
 
   constructor(
     readonly engine: Engine,
@@ -59,6 +61,7 @@ export class ChatModel {
   ) {
     this.#prompts = new Prompts(engine);
     this.#grammars = new Grammars(engine);
+    this.#idle = new IdlePrefill(engine, this.#prompts);
   }
 
   static async load(
@@ -91,7 +94,7 @@ export class ChatModel {
     const [tokens, grammar, stablePrefix, draftHints, prefill] = await Promise.all([
       tokenizing,
       needsGrammar ? this.#grammars.compile(scope, plan) : undefined,
-      hasStablePrefix ? this.#prompts.stablePrefix(scope, prompt, tokenizing) : 0,
+      hasStablePrefix ? this.#prompts.stablePrefix(prompt, tokenizing) : 0,
       levers.drafts && writesJson ? this.#prompts.draftHints(prompt.history) : new Int32Array(),
       prompt.prefill
         ? this.engine.tokenize([
@@ -112,7 +115,9 @@ export class ChatModel {
       : [stablePrefix, ...(turnStart > stablePrefix ? [turnStart] : [])];
     const extras = { grammar, stablePrefix, draftHints, checkpoints };
     const job = { plan, prefill: [...(prefill ?? [])], reasoningBudget: request.reasoning?.budgetTokens };
-    return this.#accept(request, tokens, extras, job, signal);
+    const accepted = this.#accept(request, tokens, extras, job, signal);
+    const mayRewrite = levers.reuse === "shared" && this.template?.traits.reasoning;
+    return mayRewrite ? { ...accepted, events: this.#idle.after(accepted.events, scope, prompt) } : accepted;
   }
 
   async complete(request: CompletionRequest, signal?: AbortSignal): Promise<Accepted> {
@@ -218,6 +223,7 @@ export class ChatModel {
     signal: AbortSignal | undefined,
   ): Accepted {
     checkGeneration(request);
+    this.#idle.giveWay();
     const { facts } = this.engine;
     const promptTokens = prompt.length + job.prefill.length;
     if (promptTokens >= facts.contextTokens) throw contextExceeded(promptTokens, facts.contextTokens);

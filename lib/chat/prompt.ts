@@ -1,13 +1,12 @@
 import { randomUUID } from "node:crypto";
-import { LRUCache } from "lru-cache";
 import type { Span } from "../engine/addon.js";
 import type { Engine } from "../engine/engine.js";
 import { LlamaloopError } from "../errors.js";
 import { type Exact, escapeJson, SPACED_JSON, toExact, writeValue } from "../json.js";
 import { parametersOf } from "./grammars.js";
-import { type History, normalizeHistory, paragraphs, userTurn } from "./history.js";
+import { type History, normalizeHistory, paragraphs, type Turn, userTurn } from "./history.js";
 import type { ReplyPlan } from "./plan.js";
-import { type ChatTemplate, promptSpans } from "./template/template.js";
+import { type ChatTemplate, promptSpans, unguarded } from "./template/template.js";
 import type { ChatRequest, Format, Tool } from "./types.js";
 
 /** No tokenizer averages more characters a token than this on text that is worth sending. */
@@ -16,14 +15,14 @@ const HINT_CHARACTERS = 32_768;
 const STAND_IN = randomUUID();
 
 export interface RenderedPrompt {
-  /** Still guarded; see `ChatTemplate.render`. */
+  /** Still guarded; see `ChatTemplate.renderer`. */
   text: string;
   history: History;
   /** The start of the reply, if the last message was the assistant's. */
   prefill: string;
   reasoning: ReplyPlan["reasoning"];
-  /** Renders another history under the same tools and settings. */
-  render(history: History): string;
+  /** The prompt with these turns instead, up to where the user's next message would stand. */
+  beforeUserText(turns: Turn[]): string;
 }
 
 export function contextExceeded(promptTokens: number, contextTokens: number, about = ""): LlamaloopError {
@@ -56,12 +55,6 @@ function formatInstruction(format: Format | undefined): string {
 
 /** Turns requests into tokens for one model. */
 export class Prompts {
-  readonly #stablePrefixes = new LRUCache<string, Promise<Int32Array>>({
-    max: 64,
-    maxSize: 16 << 20,
-    sizeCalculation: (_, key) => key.length + 1,
-  });
-
   constructor(private readonly engine: Engine) {}
 
   render(template: ChatTemplate, request: ChatRequest): RenderedPrompt {
@@ -82,8 +75,11 @@ export class Prompts {
     };
     // Shown tools that it may not call, a model writes its call out as prose.
     const tools = request.toolChoice?.mode === "none" ? [] : (request.tools ?? []).map(describeTool);
-    const render = (shown: History): string =>
-      template.render(this.engine.vocabulary, shown, tools, variables);
+    const render = template.renderer(this.engine.vocabulary, tools, variables);
+    const beforeUserText = (turns: Turn[]): string => {
+      const probe = render({ system: history.system, turns: [...turns, userTurn(STAND_IN)] });
+      return probe.slice(0, Math.max(0, probe.indexOf(STAND_IN)));
+    };
     let text = render(history);
 
     let reasoning: ReplyPlan["reasoning"];
@@ -94,7 +90,7 @@ export class Prompts {
     } else if (style && !isOff && !text.trimEnd().endsWith(dialect.answerOpen ? style.open : style.close)) {
       reasoning = { style, state: "optional" };
     }
-    return { text, history, prefill, reasoning, render };
+    return { text, history, prefill, reasoning, beforeUserText };
   }
 
   /** Trusted text: reserved tokens' text becomes those tokens. A first token is added if the model wants one. */
@@ -117,14 +113,12 @@ export class Prompts {
   }
 
   /** How many of `tokens` come from the system message and the tools alone. */
-  async stablePrefix(scope: string, prompt: RenderedPrompt, tokens: Promise<Int32Array>): Promise<number> {
-    const probe = prompt.render({ system: prompt.history.system, turns: [userTurn(STAND_IN)] });
-    const text = probe.slice(0, Math.max(0, probe.indexOf(STAND_IN)));
-    const tokenizing = this.#stablePrefixes.get(scope + text) ?? this.tokenizeWithinReason(text);
-    this.#stablePrefixes.set(scope + text, tokenizing);
-    const [prefix, all] = await Promise.all([tokenizing, tokens]);
-    const differs = prefix.findIndex((token, i) => token !== all[i]);
-    return Math.min(differs < 0 ? prefix.length : differs, all.length - 1);
+  async stablePrefix(prompt: RenderedPrompt, tokenizing: Promise<Int32Array>): Promise<number> {
+    const { vocabulary, facts } = this.engine;
+    const text = unguarded(prompt.beforeUserText([]));
+    const opening = Array.from(facts.opening, (token) => vocabulary.text(token)).join("");
+    const tokens = await tokenizing;
+    return vocabulary.tokensWithin(text.startsWith(opening) ? text : opening + text, tokens.subarray(0, -1));
   }
 
   /** Recent input as it would look inside a JSON string, where an edit or a quotation repeats it. */

@@ -1,5 +1,6 @@
+import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
-import { join, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { LlamaloopError, messageOf } from "../errors.js";
 
@@ -171,9 +172,18 @@ interface Addon {
 
 const require = createRequire(import.meta.url);
 
+/** A build in this checkout, or else the best prebuilt package that is installed. */
 function nativeFolder(): string {
   if (process.env.LLAMALOOP_NATIVE_DIR) return resolve(process.env.LLAMALOOP_NATIVE_DIR);
-  return fileURLToPath(new URL("../../build/Release", import.meta.url));
+  const built = fileURLToPath(new URL("../../build/Release", import.meta.url));
+  if (existsSync(join(built, "llamaloop.node"))) return built;
+  const prebuilt = `llamaloop-${process.platform}-${process.arch}`;
+  for (const name of [`${prebuilt}-cuda`, `${prebuilt}-vulkan`, prebuilt]) {
+    try {
+      return dirname(require.resolve(`${name}/package.json`));
+    } catch {}
+  }
+  throw new Error(`install the package ${prebuilt}, or build from source with \`npm run build\``);
 }
 
 export type Kernels = "auto" | "stock";
@@ -183,8 +193,8 @@ let loading: Promise<{ addon: Addon; runtime: Runtime }> | undefined;
 /** Loads the binary on first use. The first call in a process decides the kernels. */
 export function native(kernels?: Kernels): Promise<{ addon: Addon; runtime: Runtime }> {
   loading ??= (async () => {
-    const folder = nativeFolder();
     try {
+      const folder = nativeFolder();
       const addon: Addon = require(join(folder, "llamaloop.node"));
       const useKernels = (kernels ?? process.env.LLAMALOOP_KERNELS) !== "stock";
       return { addon, runtime: await addon.startRuntime(folder, useKernels) };

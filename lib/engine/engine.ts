@@ -47,7 +47,10 @@ export interface LoadControls {
 }
 
 export type GenerateRequest = Pick<NativeRequest, "scope" | "prompt" | "maxTokens" | "sampling"> &
-  Partial<Omit<NativeRequest, "id" | "stablePrefixIsStored">>;
+  Partial<Omit<NativeRequest, "id" | "stablePrefixIsStored">> & {
+    /** Such work does not keep the process alive. */
+    isBackground?: boolean;
+  };
 
 /** Leaving the loop early, or aborting its signal, cancels the work. */
 export interface Generation extends AsyncIterable<Update> {
@@ -57,6 +60,7 @@ export interface Generation extends AsyncIterable<Update> {
 
 interface Active {
   updates: Queue<Update>;
+  isBackground: boolean | undefined;
   prefix?: PrefixIdentity | undefined;
   /** Set while this request is the one that will write its prefix. */
   claim?: string | undefined;
@@ -203,7 +207,7 @@ export class Engine {
 
   async *#run(id: number, request: GenerateRequest, signal: AbortSignal | undefined): AsyncGenerator<Update> {
     signal?.throwIfAborted();
-    const active: Active = { updates: new Queue() };
+    const active: Active = { updates: new Queue(), isBackground: request.isBackground };
     this.#open().submit({
       topLogprobs: -1,
       grammar: undefined,
@@ -215,7 +219,7 @@ export class Engine {
       id,
     });
     this.#active.set(id, active);
-    this.model.keepAlive(true);
+    if (!active.isBackground) this.model.keepAlive(true);
     const abort = (): void => {
       this.model.cancel(id);
       active.updates.end(signal?.reason);
@@ -277,6 +281,6 @@ export class Engine {
     if (active.claim) this.#claims.delete(active.claim);
     active.updates.end();
     this.#active.delete(update.id);
-    this.model.keepAlive(this.#active.size > 0);
+    this.model.keepAlive([...this.#active.values()].some(({ isBackground }) => !isBackground));
   }
 }

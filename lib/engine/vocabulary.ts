@@ -77,6 +77,28 @@ export class Vocabulary {
     }
   }
 
+  /** Whether `findReserved` could find anything. This is quicker, and most strings have nothing. */
+  mayHoldReserved(text: string): boolean {
+    return text.search(this.#firstCharacters) >= 0;
+  }
+
+  /** How many of the first `tokens` lie within `text`. A tokenizer may add or drop whitespace. */
+  tokensWithin(text: string, tokens: Int32Array): number {
+    const [wanted, offsets] = [Buffer.from(text), this.facts.pieceOffsets];
+    const isSpace = (byte = 255): boolean => byte <= 32;
+    let at = 0;
+    const outside = tokens.findIndex((token) => {
+      for (let i = offsets[token] ?? 0, end = offsets[token + 1] ?? 0; i < end; i++) {
+        const byte = this.#bytes[i];
+        while (!isSpace(byte) && isSpace(wanted[at])) at++;
+        if (byte === wanted[at]) at++;
+        else if (!isSpace(byte) || at === wanted.length) return true;
+      }
+      return false;
+    });
+    return outside < 0 ? tokens.length : outside;
+  }
+
   /** Trusted text as reserved tokens and the text between them. */
   split(text: string): (number | string)[] {
     const parts: (number | string)[] = [];

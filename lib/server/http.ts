@@ -6,6 +6,7 @@ import { randomId } from "../chat/assembler.js";
 import type { LlamaloopError } from "../errors.js";
 import { stringifyExact } from "../json.js";
 import type { Frame, Protocol, Translation } from "../protocols/protocol.js";
+import { Pacer } from "./pacer.js";
 import type { Call, Service } from "./service.js";
 
 /** Node's fetch gives up after 300 s without headers, so a whole reply starts to arrive before that. */
@@ -67,6 +68,10 @@ export function sendError(response: ServerResponse, protocol: Protocol, error: L
 export class FrameStream {
   readonly #framing: (typeof FRAMINGS)[Protocol["framing"]];
   readonly #heartbeat: NodeJS.Timeout;
+  readonly #pacer = new Pacer((lines) => {
+    this.#heartbeat.refresh();
+    this.response.write(lines.join(""));
+  });
   #drained: Promise<void> | undefined;
 
   constructor(
@@ -87,10 +92,10 @@ export class FrameStream {
     );
   }
 
-  send(frames: Frame[]): Promise<void> | undefined {
-    if (frames.length === 0 || this.response.writableEnded) return undefined;
-    this.#heartbeat.refresh();
-    if (this.response.write(frames.map(this.#framing.line).join(""))) return undefined;
+  send(frames: Frame[], canWait = false): Promise<void> | undefined {
+    if (this.response.writableEnded) return undefined;
+    this.#pacer.push(frames.map(this.#framing.line), !canWait);
+    if (!this.response.writableNeedDrain) return undefined;
     this.#drained ??= once(this.response, "drain", { signal: this.call.controller.signal }).then(() => {
       this.#drained = undefined;
     });
@@ -98,6 +103,7 @@ export class FrameStream {
   }
 
   end(isComplete: boolean): void {
+    this.#pacer.flush();
     clearInterval(this.#heartbeat);
     this.response.end(isComplete ? this.#framing.end : "");
   }
@@ -125,7 +131,10 @@ export async function sendReply(
     stream = new FrameStream(response, call, service.heartbeatMs);
   };
   try {
-    await service.reply(call, translation, { begin, send: (frames) => stream?.send(frames) });
+    await service.reply(call, translation, {
+      begin,
+      send: (frames, canWait) => stream?.send(frames, canWait),
+    });
     stream?.end(true);
   } catch (error) {
     if (!stream) throw error;

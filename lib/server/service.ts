@@ -34,8 +34,8 @@ export interface Call {
 export interface Sink {
   /** The request was accepted: from here on, errors come as frames. */
   begin(writer: ReplyWriter): void;
-  /** Returns a promise when the reader is behind. */
-  send(frames: Frame[]): Promise<void> | undefined;
+  /** Returns a promise when the reader is behind. Frames that `canWait` may leave with the next ones. */
+  send(frames: Frame[], canWait?: boolean): Promise<void> | undefined;
 }
 
 /** What all transports share: admission, models, metrics and logs. */
@@ -144,7 +144,7 @@ export class Service {
         const observe = this.#observer(call, name, arrived, line);
         for await (const event of events) {
           observe(event);
-          const backlog = sink.send(writer.write(event, choice));
+          const backlog = sink.send(writer.write(event, choice), "text" in event);
           if (backlog) await backlog;
         }
       };

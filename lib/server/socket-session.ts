@@ -35,7 +35,11 @@ export class SocketSession {
   constructor(
     private readonly service: Service,
     private readonly scope: string,
-    private readonly send: (frames: Frame[], signal?: AbortSignal) => ReturnType<Sink["send"]>,
+    private readonly send: (
+      frames: Frame[],
+      signal?: AbortSignal,
+      canWait?: boolean,
+    ) => ReturnType<Sink["send"]>,
   ) {}
 
   receive(bytes: Uint8Array): void {
@@ -142,7 +146,7 @@ export class SocketSession {
       begin() {
         hasBegun = true;
       },
-      send: (frames) => this.send(onLane(frames), call.controller.signal),
+      send: (frames, canWait) => this.send(onLane(frames), call.controller.signal, canWait),
     };
     try {
       const translation = translateResponse(body, memory);

@@ -6,6 +6,7 @@ import { type LlamaloopError, toLlamaloopError } from "../errors.js";
 import { OPENAI } from "../protocols/openai/errors.js";
 import type { Frame } from "../protocols/protocol.js";
 import { errorHeaders } from "./http.js";
+import { Pacer } from "./pacer.js";
 import type { Service } from "./service.js";
 import { SocketSession } from "./socket-session.js";
 
@@ -59,13 +60,16 @@ export class SocketServer {
   }
 
   #serve(peer: WebSocket, socket: Duplex, scope: string): void {
-    const send = (frames: Frame[], signal?: AbortSignal): Promise<void> | undefined => {
-      // What is sent in one turn of the event loop leaves in one system call.
-      if (socket.writableCorked === 0) {
-        socket.cork();
-        process.nextTick(() => socket.uncork());
-      }
-      for (const frame of frames) peer.send(JSON.stringify(frame));
+    const pacer = new Pacer((texts) => {
+      socket.cork();
+      for (const text of texts) peer.send(text);
+      socket.uncork();
+    });
+    const send = (frames: Frame[], signal?: AbortSignal, canWait = false): Promise<void> | undefined => {
+      pacer.push(
+        frames.map((frame) => JSON.stringify(frame)),
+        !canWait,
+      );
       if (!socket.writableNeedDrain) return undefined;
       // A peer that does not read gets no more requests read either, so unsent bytes stay bounded.
       peer.pause();

@@ -95,7 +95,7 @@ bool PrefixCache::fits(const Sequence& sequence, const Source& source) const {
   return kv_.cells_of(kept) - unused_tail + wanted <= size_t(model_.pool_tokens);
 }
 
-PrefixCache::Admission PrefixCache::admit(Sequence& sequence) {
+PrefixCache::Admission PrefixCache::admit(Sequence& sequence, bool may_ask_for_prefix) {
   Source source = best_resident(sequence);
   Source saved = best_snapshot(sequence);
   const size_t gain = saved.match.prompt - std::min(saved.match.prompt, source.match.prompt);
@@ -106,7 +106,7 @@ PrefixCache::Admission PrefixCache::admit(Sequence& sequence) {
 
   Request& request = sequence.request;
   if (request.stable_prefix_is_stored && request.stable_prefix >= source.match.prompt + kWorthwhileTokens) {
-    sequence.awaits_stored_prefix = sequence.update.wants_stored_prefix = true;
+    sequence.awaits_stored_prefix = sequence.update.wants_stored_prefix = may_ask_for_prefix;
     return Admission::kSoon;
   }
   if (!fits(sequence, source)) return Admission::kNoRoom;

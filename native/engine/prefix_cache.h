@@ -25,8 +25,9 @@ class PrefixCache {
 
   PrefixCache(const Model& model, const Vocabulary& vocabulary, Reuse reuse, size_t ram_bytes);
 
-  // Gives `sequence` a slot that holds as much of its text as the cache has.
-  Admission admit(Sequence& sequence);
+  // Gives `sequence` a slot that holds as much of its text as the cache has. Stored prefixes are
+  // large and often wanted by several requests, so only one is asked for at a time.
+  Admission admit(Sequence& sequence, bool may_ask_for_prefix);
   // How many of its pending tokens may go into one batch: a checkpoint must end a batch.
   size_t tokens_until_checkpoint(const Sequence& sequence) const;
   // Accounts for `decoded` tokens in the last batch, and drops those past `sequence.evaluated`.

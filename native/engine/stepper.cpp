@@ -111,11 +111,15 @@ void Stepper::admit_waiting() {
     if (sequence.slot >= 0 && sequence.is_paused()) cache_.release(sequence, true);
   }
   bool is_full = false;
+  bool is_asking = std::any_of(sequences_.begin(), sequences_.end(), [](const Sequence& sequence) {
+    return sequence.awaits_stored_prefix && !sequence.is_finished();
+  });
   for (Sequence* next : waiting_in_fair_order()) {
     if (is_full) return;
     Sequence& sequence = *next;
     guarded(sequence, [&] {
-      const auto admission = cache_.admit(sequence);
+      const auto admission = cache_.admit(sequence, !is_asking);
+      is_asking |= sequence.awaits_stored_prefix;
       is_full = admission == PrefixCache::Admission::kNoRoom;
       if (admission != PrefixCache::Admission::kPlaced) return;
       sequence.note_admitted();

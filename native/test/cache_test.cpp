@@ -130,6 +130,21 @@ TEST_P(EveryKindOfMemory, SurvivesARandomLoad) {
   }
 }
 
+TEST(PrefixCache, AsksForAStoredPrefixOnceHoweverManyWantIt) {
+  std::mt19937 random(6);
+  Request request = Rig::request(random_text(random, 220), 2);
+  request.stable_prefix = 200;
+  const std::shared_ptr<State> state = Rig(kAllLevers).run(request).prefix_to_store;
+  request.stable_prefix_is_stored = true;
+  Rig rig(kAllLevers);
+  for (int i = 0; i < 3; i++) rig.submit(request);
+  rig.drain();
+  EXPECT_EQ(rig.replies.size(), 1u);
+  rig.stepper.supply_prefix(1, state);
+  rig.drain();
+  for (RequestId id = 1; id <= 3; id++) EXPECT_GE(rig.replies[id].tally.cached, 200u);
+}
+
 TEST(PrefixCache, KeepsTheModelsOwnSpellingOfAReply) {
   Rig rig(kAllLevers);
   std::mt19937 random(2);

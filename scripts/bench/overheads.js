@@ -230,7 +230,7 @@ async function pauses(model) {
   for await (const { choices } of streamOf(`${server.url}/v1/chat/completions`, body)) {
     if (!choices[0].delta.content) continue;
     if (times.push(performance.now()) === 1) {
-      server.ask({ messages: [user(policy(4000, "Pauses"))], max_tokens: 1 }).then((reply) => {
+      server.ask({ messages: [user(policy(4600, "Pauses"))], max_tokens: 1 }).then((reply) => {
         long = reply;
       });
     }

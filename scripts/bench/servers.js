@@ -12,13 +12,13 @@ import {
   writeFileSync,
 } from "node:fs";
 import { request } from "node:http";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { defaultThreads } from "../../dist/engine/machine.js";
 import { inHome } from "../../dist/home.js";
+import { freePort } from "../free-port.js";
 import { has, run } from "../system.js";
 
 export const THREADS = defaultThreads();
@@ -30,14 +30,6 @@ process.on("exit", () => {
   rmSync(scratch, { recursive: true, force: true });
 });
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
-
-export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
-}
 
 /** The JSON objects of an SSE or NDJSON reply. Unlike fetch, this waits for as long as a prefill takes. */
 export async function* streamOf(url, body) {

@@ -1,11 +1,13 @@
 // A loosened schema: the keywords that a grammar can enforce, and ways to look at them.
 
+import { NumberText } from "../../json.js";
 import { JSON_TYPES } from "./normalize.js";
 
 export type JsonType = (typeof JSON_TYPES)[number];
 
 export interface Loose {
   type?: JsonType | JsonType[];
+  /** An integer too large for a JavaScript number is a `NumberText`. */
   enum?: unknown[];
   $ref?: string;
   anyOf?: Loose[];
@@ -52,20 +54,12 @@ export const KEYWORDS_BY_TYPE = {
 
 export function typeOf(value: unknown): JsonType {
   if (value === null) return "null";
-  if (Number.isInteger(value)) return "integer";
+  if (Number.isInteger(value) || value instanceof NumberText) return "integer";
   return Array.isArray(value) ? "array" : (typeof value as JsonType);
 }
 
 export function referent(node: Loose, root: Loose): Loose | undefined {
   return node.$ref === undefined ? undefined : root.$defs?.get(node.$ref.slice(REF_PREFIX.length));
-}
-
-/** Whether `branches` describes exactly the values of `node`, as it does unless schemas must be merged. */
-export function splitsExactly(node: Loose, root: Loose): boolean {
-  const { $defs, ...keywords } = node;
-  const parts = node.anyOf ?? [referent(node, root)].filter((part) => part !== undefined);
-  if (node.allOf || (parts.length > 0 && Object.keys(keywords).length > 1)) return false;
-  return parts.length <= MOST_BRANCHES && parts.every((part) => splitsExactly(part, root));
 }
 
 function ownBranches(node: Loose): Branch[] {
@@ -77,7 +71,7 @@ function ownBranches(node: Loose): Branch[] {
       if (node[keyword] !== undefined) Object.assign(branch, { [keyword]: node[keyword] });
     if (!node.enum) return [branch];
     const values = node.enum.filter(
-      (value) => typeOf(value) === type || (type === "number" && typeof value === "number"),
+      (value) => typeOf(value) === type || (type === "number" && typeOf(value) === "integer"),
     );
     return values.length > 0 ? [{ type, enum: values }] : [];
   });
@@ -99,19 +93,50 @@ function merge(a: Branch, b: Branch): Branch[] {
   return [merged];
 }
 
+interface Split {
+  branches: Branch[];
+  isExact: boolean;
+}
+
+/** By root, then by node. References can reach one node along exponentially many paths. */
+const splits = new WeakMap<Loose, Map<Loose, Split>>();
+
+function split(node: Loose, root: Loose): Split {
+  const known = splits.get(root) ?? new Map<Loose, Split>();
+  splits.set(root, known);
+  let result = known.get(node);
+  if (result) return result;
+
+  const target = referent(node, root);
+  const parts = [...(node.allOf ?? []), ...(target ? [target] : [])].map((part) => split(part, root));
+  if (node.anyOf) {
+    const options = node.anyOf.map((option) => split(option, root));
+    parts.push({
+      branches: options.flatMap(({ branches }) => branches),
+      isExact: options.every(({ isExact }) => isExact),
+    });
+  }
+  const { $defs, ...keywords } = node;
+  const needsMerging = node.allOf || (parts.length > 0 && Object.keys(keywords).length > 1);
+  result = { branches: ownBranches(node), isExact: !needsMerging && parts.every(({ isExact }) => isExact) };
+  for (const { branches: next } of parts) {
+    const sofar = result.branches;
+    // Past the cap, a part is left to the final check.
+    if (next.length * Math.ceil(sofar.length / JSON_TYPES.length) > MOST_BRANCHES) result.isExact = false;
+    else result.branches = next.flatMap((b) => sofar.flatMap((a) => merge(a, b)));
+  }
+  known.set(node, result);
+  return result;
+}
+
 /** The alternatives of `node`, one type each. Together they allow at least what it does. */
 export function branches(node: Loose | false, root: Loose): Branch[] {
-  if (!node) return [];
-  const target = referent(node, root);
-  const constraints = [
-    ...[...(node.allOf ?? []), ...(target ? [target] : [])].map((part) => branches(part, root)),
-    ...(node.anyOf ? [node.anyOf.flatMap((part) => branches(part, root))] : []),
-  ];
-  return constraints.reduce((all, next) => {
-    // Past the cap a constraint is left to the final check: their product grows exponentially.
-    if (all.length > JSON_TYPES.length && all.length * next.length > MOST_BRANCHES) return all;
-    return next.flatMap((b) => all.flatMap((a) => merge(a, b)));
-  }, ownBranches(node));
+  return node ? split(node, root).branches : [];
+}
+
+/** Whether `branches` allows no more than `node` does. */
+export function splitsExactly(node: Loose, root: Loose): boolean {
+  return split(node, root).isExact;
 }
 
 export interface ObjectShape {

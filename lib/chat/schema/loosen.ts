@@ -1,4 +1,4 @@
-import { isObject, toExact } from "../../json.js";
+import { type Exact, isObject, toExact } from "../../json.js";
 import { branches, type JsonType, KEYWORDS_BY_TYPE, type Loose, REF_PREFIX } from "./loose.js";
 import {
   JSON_TYPES,
@@ -82,7 +82,12 @@ export class Loosener {
     if (isTrivial(node.not)) return fault("not", "allows no value");
     if (node.enum !== undefined || node.const !== undefined) {
       const candidates = node.const === undefined ? (node.enum as unknown[]) : [node.const];
-      const values = candidates.filter((value) => this.isValid(node, value));
+      const written = toExact(node) as Map<string, Exact>;
+      const texts = (node.const === undefined ? written.get("enum") : [written.get("const")]) as Exact[];
+      const values = candidates.flatMap((value, i) => {
+        if (!this.isValid(node, value)) return [];
+        return [Number.isInteger(value) && !Number.isSafeInteger(value) ? texts[i] : value];
+      });
       if (values.length > 0) return { enum: values };
       return fault(node.const === undefined ? "enum" : "const", "has no value that the schema allows");
     }

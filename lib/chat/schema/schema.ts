@@ -1,20 +1,16 @@
 import { runInNewContext } from "node:vm";
 import { type Schema, validate } from "@cfworker/json-schema";
 import { LlamaloopError, messageOf } from "../../errors.js";
-import { isObject, toExact, toPlain } from "../../json.js";
+import { toExact, toPlain } from "../../json.js";
 import type { TextGrammar } from "../types.js";
 import { branches, type Loose } from "./loose.js";
 import { Loosener, type Loosening, SCALAR_KEYWORDS } from "./loosen.js";
 import { SchemaDocument, SchemaFault, type SchemaNode, type SchemaObject } from "./normalize.js";
 
-/** A pattern can backtrack for ever, and this runs on the event loop. */
-const CHECK_TIMEOUT_MS = 250;
-const sandbox = { check: (): unknown => undefined };
-
-function withTimeout<T>(check: () => T): T {
-  sandbox.check = check;
-  return runInNewContext("check()", sandbox, { timeout: CHECK_TIMEOUT_MS });
-}
+const TIMEOUT_MS = 1000;
+/** With one of these, checking a small value can take for ever. Without, it is linear. */
+const SLOW_KEYWORDS = ["pattern", "patternProperties", "format", "$ref", "$dynamicRef", "$recursiveRef"];
+const sandbox = { work: (): unknown => undefined };
 
 /** A client's schema for a value: what a grammar can enforce of it, and the full check for the rest. */
 export class ValueSchema {
@@ -56,8 +52,7 @@ export class ValueSchema {
   /** Why the JSON text `json` is not valid, naming the keyword, or nothing if it is. */
   violation(json: string): string | undefined {
     try {
-      const check = (): ReturnType<typeof validate> => this.#validate(this.#document.root, JSON.parse(json));
-      const { valid, errors } = this.#isExact ? check() : withTimeout(check);
+      const { valid, errors } = this.#bounded(() => this.#validate(this.#document.root, JSON.parse(json)));
       if (valid) return undefined;
       const cause = errors.findLast(({ keyword }) => keyword !== "false") ?? errors[0];
       return `"${cause?.keyword}" fails at ${cause?.instanceLocation}`;
@@ -106,12 +101,21 @@ export class ValueSchema {
     const isValid = (node: SchemaObject, value: unknown): boolean => {
       // Checking each of a long enum's values against that enum would be quadratic.
       const rest = node.const === undefined ? Object.create(node, { enum: { value: undefined } }) : node;
-      const check = (): boolean => this.#validate(rest, value).valid;
-      return node.pattern === undefined && !isObject(value) ? check() : withTimeout(check);
+      return this.#validate(rest, value).valid;
     };
     const loosener = new Loosener(this.#document, this.#loosening, isValid);
-    this.#loose = this.#blamed(() => this.narrow(loosener.run()));
+    this.#loose = this.#blamed(() => this.#bounded(() => this.narrow(loosener.run())));
     this.#isExact &&= loosener.isExact;
+  }
+
+  /** This runs on the event loop. */
+  #bounded<T>(work: () => T): T {
+    const maySpin = [...this.#document.nodes].some((node) =>
+      SLOW_KEYWORDS.some((keyword) => node[keyword] !== undefined),
+    );
+    if (!maySpin) return work();
+    sandbox.work = work;
+    return runInNewContext("work()", sandbox, { timeout: TIMEOUT_MS });
   }
 
   #blamed<T>(work: () => T): T {

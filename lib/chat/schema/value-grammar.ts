@@ -1,4 +1,4 @@
-import { type Notation, SPACED_JSON, stringifyExact, toExact } from "../../json.js";
+import { type Notation, NumberText, SPACED_JSON, stringifyExact, toExact } from "../../json.js";
 import { either, except, type Lark, quote } from "../lark.js";
 import {
   type Branch,
@@ -17,6 +17,9 @@ import { escapedGrammar } from "./string-grammar.js";
 const TRACKED_KEYS = 64;
 /** Longer repetitions make large grammars. */
 const LARGEST_COUNT = 1000;
+/** Up to this many, literals compile faster than a `%json` does. */
+const SHORT_ENUM = 32;
+const JSON_OPTIONS = '"x-guidance":{"whitespace_flexible":false,"item_separator":", ","key_separator":": "}';
 
 export interface ObjectSyntax {
   open: string;
@@ -65,9 +68,10 @@ export const JSON_SYNTAX: ValueSyntax = {
 
 /** `node` in llguidance's `%json`: keys in the schema's order, and no whitespace to get lost in. */
 export function jsonRule(lark: Lark, node: Loose, root: Loose): string {
-  const options = { whitespace_flexible: false, item_separator: ", ", key_separator: ": " };
-  const $defs = stringifyExact(node).includes('"$ref"') ? root.$defs : undefined;
-  return lark.rule(`%json ${stringifyExact({ ...node, $defs, "x-guidance": options })}`);
+  const { $defs, ...own } = node;
+  const text = stringifyExact(own);
+  const definitions = text.includes('"$ref"') && root.$defs ? `"$defs":${stringifyExact(root.$defs)}` : "";
+  return lark.rule(`%json {${[text.slice(1, -1), definitions, JSON_OPTIONS].filter(Boolean).join()}}`);
 }
 
 /** Writes a schema as Lark rules in which an object's keys come in any order, each once. */
@@ -113,7 +117,7 @@ export class ValueGrammar {
     const { notation, nulls, object } = this.syntax;
     if (typeof value === "string") return this.syntax.constantString(this, value);
     if (value === null) return either(nulls.map(quote));
-    if (typeof value !== "object")
+    if (typeof value !== "object" || value instanceof NumberText)
       return quote(typeof value === "boolean" ? notation[`${value}`] : stringifyExact(value));
     const comma = ` ${quote(notation.comma)} `;
     if (Array.isArray(value)) return `"[" ${value.map((item) => this.constant(item)).join(comma)} "]"`;
@@ -124,8 +128,9 @@ export class ValueGrammar {
   }
 
   #needsOwnRule(branch: Branch): boolean {
+    if (branch.enum) return branch.enum.length <= SHORT_ENUM;
     if (branch.type === "string") return this.schema.inputGrammar !== undefined;
-    if (branch.enum || branch.patternProperties || branch.prefixItems) return false;
+    if (branch.patternProperties || branch.prefixItems) return false;
     if (branch.type === "object") return branch.properties !== undefined || branch.required !== undefined;
     const isShort = Math.max(branch.minItems ?? 0, branch.maxItems ?? 0) <= LARGEST_COUNT;
     return isShort && branches(branch.items ?? false, this.#root).some(({ properties }) => properties);

@@ -37,27 +37,30 @@ export class ChatTemplate {
     return this.source + markupOf(this.traits.dialect, this.traits.reasoning);
   }
 
-  /** The prompt, in which clients' text is still guarded. `promptSpans` takes it from there. */
-  render(
+  /** Renders histories under one set of tools. Clients' text is still guarded; `promptSpans` takes it from there. */
+  renderer(
     vocabulary: Vocabulary,
-    history: History,
     tools: Exact[],
     variables: Record<string, unknown>,
-  ): string {
+  ): (history: History) => string {
     const guard = (text: string): string => {
+      if (!vocabulary.mayHoldReserved(text)) return text;
       const cuts = Array.from(
         vocabulary.findReserved(text),
         ({ at }) => at + ((text.codePointAt(at) ?? 0) > 0xffff ? 2 : 1),
       );
       return [0, ...cuts].map((start, i) => text.slice(start, cuts[i])).join(GUARD);
     };
-    const safeHistory = mapHistory(history, guard);
     const safeTools = tools.map((tool) => mapStrings(tool, guard));
     const safeVariables = Object.fromEntries(
       Object.entries(variables).flatMap(([name, value]) =>
         value === undefined ? [] : [[name, mapStrings(toExact(value), guard)]],
       ),
     );
+    return (history) => this.#renderSomehow(mapHistory(history, guard), safeTools, safeVariables);
+  }
+
+  #renderSomehow(history: History, tools: Exact[], variables: Record<string, Exact>): string {
     const { dialect, abilities } = this.traits;
     // Where the template raises on an odd schema or order of turns, more is written out for it.
     const attempts = [
@@ -69,7 +72,7 @@ export class ChatTemplate {
     let failure: unknown;
     for (const attempt of attempts) {
       try {
-        return this.#render({ ...safeVariables, ...templateInput(safeHistory, safeTools, dialect, attempt) });
+        return this.#render({ ...variables, ...templateInput(history, tools, dialect, attempt) });
       } catch (error) {
         failure ??= error;
       }

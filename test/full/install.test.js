@@ -1,0 +1,69 @@
+import { execFileSync } from "node:child_process";
+import { copyFileSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { expect, inject, onTestFinished, test } from "vitest";
+import { MODELS, scratchFolder } from "../support/files.js";
+import { user, WEATHER_TOOL } from "../support/requests.js";
+import { spawnServer } from "../support/server.js";
+
+const env = { ...process.env, LLAMALOOP_HOME: inject("sharedHome") };
+const { version } = JSON.parse(readFileSync("package.json"));
+
+async function expectWorkingInstall(...npmArguments) {
+  const cwd = scratchFolder();
+  const run = (command, ...args) => execFileSync(command, args, { cwd, env, encoding: "utf8" });
+  writeFileSync(join(cwd, "package.json"), '{"type": "module", "private": true}');
+  run("npm", "install", ...npmArguments);
+  const megabytes = Number.parseInt(run("du", "-sm", "node_modules"), 10);
+
+  const server = await spawnServer(
+    ["--model", MODELS.small],
+    { cwd },
+    join(cwd, "node_modules/.bin/llamaloop"),
+  );
+  onTestFinished(() => server.stop());
+  const { choices } = await server.json("/v1/chat/completions", {
+    messages: [user("Weather in Oslo?")],
+    tools: [WEATHER_TOOL],
+    tool_choice: "required",
+  });
+  expect(choices[0].message.tool_calls[0].function.name).toBe("get_weather");
+  expect((await fetch(`${server.url}/playground`)).status).toBe(200);
+
+  for (const name of ["agent.js", "agent.ts"]) copyFileSync("examples/agent.js", join(cwd, name));
+  expect(run(process.execPath, "agent.js", MODELS.small)).toMatch(/^get_weather \{ city/);
+  run(
+    resolve("node_modules/.bin/tsc"),
+    "--noEmit",
+    "--strict",
+    "--module",
+    "nodenext",
+    "--typeRoots",
+    resolve("node_modules/@types"),
+    "--types",
+    "node",
+    "agent.ts",
+  );
+  return { cwd, megabytes, libraries: readFileSync(`/proc/${server.child.pid}/maps`, "utf8") };
+}
+
+test("from the tarballs, with no scripts and no OpenMP of the system's", { timeout: 600_000 }, async () => {
+  execFileSync("npm", ["run", "package"], { env });
+  const platform = `llamaloop-${process.platform}-${process.arch}`;
+  const { cwd, megabytes, libraries } = await expectWorkingInstall(
+    "--ignore-scripts",
+    ...["llamaloop", platform].map((name) => resolve(`release/${name}-${version}.tgz`)),
+  );
+  const folder = join(cwd, "node_modules", platform);
+  console.log(
+    `${megabytes} MB installed.`,
+    JSON.parse(readFileSync(join(folder, "package.json"))).description,
+  );
+  expect(megabytes).toBeLessThan(80);
+  expect(new Set(libraries.match(/\S+(?=\/lib(gomp|ggml|llama))/g))).toEqual(new Set([folder]));
+  expect(readdirSync(folder)).toContain("THIRD-PARTY-LICENSES");
+});
+
+test("from a git URL, building from source", { timeout: 1_800_000 }, () =>
+  expectWorkingInstall(`git+file://${resolve(".")}`),
+);
