@@ -188,11 +188,6 @@ async function startup(model) {
       execFileSync(process.execPath, args, { stdio: "ignore" });
       return performance.now() - start;
     };
-  const peer = `const { getLlama, LlamaChatSession } = await import(process.argv[1]);
-    const model = await (await getLlama({ gpu: false, build: "never" })).loadModel({ modelPath: process.argv[2] });
-    const contextSequence = (await model.createContext({ contextSize: 2048, threads: ${THREADS} })).getSequence();
-    await new LlamaChatSession({ contextSequence, systemPrompt: "Be brief." }).prompt("Hello.", { maxTokens: 1 });
-    process.exit(0);`;
   for (const path of [await small(), model]) {
     const ours = time(
       "dist/cli/main.js",
@@ -210,7 +205,7 @@ async function startup(model) {
     const [own, other] = await alternate(
       3,
       ours,
-      time("--input-type=module", "-e", peer, installNodeLlamaCpp(), path),
+      time("scripts/bench/node-llama-cpp-first-token.js", installNodeLlamaCpp(), path, THREADS),
     );
     console.log(
       `startup: ${path.split("/").at(-1)}: first token in ${own.toFixed(0)} ms, node-llama-cpp ${other.toFixed(0)} ms: ${(other / own).toFixed(1)}x`,
