@@ -21,7 +21,8 @@ Request with_grammar(Rig& rig, const std::string& lark, int top_logprobs) {
 
 TEST(ForcedTokens, ChangeNeitherTheReplyNorItsLogprobs) {
   const std::string lark = R"(start: "name: " /[a-z]{4}/ ", and the rest is fixed " /[0-9]{2}/)";
-  Rig rig(kAllLevers), reference(kNoLevers);
+  // Drafts are off: they would cover some of the same tokens, and how many depends on timing.
+  Rig rig({Reuse::kShared, true, false, 0}), reference(kNoLevers);
   const Update expected = reference.run(with_grammar(reference, lark, 2));
   EXPECT_EQ(expected.tally.forced, 0u);
 
