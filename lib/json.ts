@@ -1,3 +1,5 @@
+import { type JsonBuilder, readJson } from "./json-reader.js";
+
 /** A number as it was written, so that `20.0` and `12345678901234567890` survive. */
 export class NumberText {
   constructor(readonly text: string) {}
@@ -6,76 +8,39 @@ export class NumberText {
 /** JSON without JavaScript's losses: numbers keep their text, and objects their key order. */
 export type Exact = null | boolean | string | NumberText | Exact[] | Map<string, Exact>;
 
-export const MAX_JSON_DEPTH = 128;
-export const MAX_JSON_VALUES = 500_000;
+/** What an ordinary array or object was made from: an exact one, or JSON text. */
+const origins = new WeakMap<object, Exact>();
 
-const SPACE = /[ \t\n\r]*/y;
-const SCALAR = /true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
-const WORDS: Record<string, Exact> = { true: true, false: false, null: null };
+const EXACT: JsonBuilder<Exact, Map<string, Exact>> = {
+  number: (text) => new NumberText(text),
+  members: () => new Map(),
+  set: (members, key, value) => members.set(key, value),
+  finish: (container) => container,
+};
 
-/** Lone surrogates become U+FFFD, as they would on the way to the tokenizer. */
-export function parseExact(text: string): Exact {
-  let at = 0;
-  let count = 0;
-  const fail = (expected: string): never => {
-    const found = at < text.length ? `at position ${at}` : "but the text ends";
-    throw new SyntaxError(`expected ${expected} ${found}`);
-  };
-  const next = (): string | undefined => {
-    SPACE.lastIndex = at;
-    SPACE.test(text);
-    at = SPACE.lastIndex;
-    return text[at];
-  };
-  const skip = (character: string): boolean => next() === character && ++at > 0;
+const PLAIN: JsonBuilder<unknown, Record<string, unknown>> = {
+  number: Number,
+  members: () => ({}),
+  set(members, key, value) {
+    if (key !== "__proto__") members[key] = value;
+    else Object.defineProperty(members, key, { value, enumerable: true, writable: true, configurable: true });
+  },
+  finish(container, source) {
+    origins.set(container, source);
+    return container;
+  },
+};
 
-  function string(): string {
-    if (next() !== '"') fail("a string");
-    let end = at + 1;
-    while (end < text.length && text[end] !== '"') end += text[end] === "\\" ? 2 : 1;
-    try {
-      const value: string = JSON.parse(text.slice(at, end + 1));
-      at = end + 1;
-      return value.toWellFormed();
-    } catch {
-      return fail("a well-formed string");
-    }
+function atOnce<T>(work: Generator<void, T>): T {
+  for (;;) {
+    const step = work.next();
+    if (step.done) return step.value;
   }
-
-  function items(close: string, read: () => unknown): void {
-    if (skip(close)) return;
-    do read();
-    while (skip(","));
-    if (!skip(close)) fail(`"," or "${close}"`);
-  }
-
-  function value(depth: number): Exact {
-    if (depth > MAX_JSON_DEPTH)
-      throw new RangeError(`it nests deeper than the limit of ${MAX_JSON_DEPTH} levels`);
-    if (++count > MAX_JSON_VALUES)
-      throw new RangeError(`it has more than the limit of ${MAX_JSON_VALUES} values`);
-    if (next() === '"') return string();
-    if (skip("[")) {
-      const array: Exact[] = [];
-      items("]", () => array.push(value(depth + 1)));
-      return array;
-    }
-    if (skip("{")) {
-      const object = new Map<string, Exact>();
-      items("}", () => object.set(string(), skip(":") ? value(depth + 1) : fail('":"')));
-      return object;
-    }
-    SCALAR.lastIndex = at;
-    const word = SCALAR.exec(text)?.[0] ?? fail("a value");
-    at += word.length;
-    return word in WORDS ? (WORDS[word] ?? null) : new NumberText(word);
-  }
-
-  const result = value(1);
-  return next() === undefined ? result : fail("the end");
 }
 
-const origins = new WeakMap<object, Exact>();
+export function parseExact(text: string): Exact {
+  return atOnce(readJson(text, EXACT));
+}
 
 /** Ordinary JavaScript values. While they are left unchanged, `toExact` gets the original back. */
 export function toPlain(value: Exact): unknown {
@@ -95,7 +60,7 @@ export function toExact(value: unknown): Exact {
   if (value === null || typeof value !== "object") return null;
   if (value instanceof Date) return value.toJSON();
   const origin = origins.get(value);
-  if (origin) return origin;
+  if (origin) return typeof origin === "string" ? parseExact(origin) : origin;
   if (Array.isArray(value)) return value.map(toExact);
   const object = new Map<string, Exact>();
   for (const [key, item] of value instanceof Map ? value : Object.entries(value)) {
@@ -104,8 +69,13 @@ export function toExact(value: unknown): Exact {
   return object;
 }
 
+/** Ordinary values, which keep `text` alive: each array and object remembers its part of it. */
+export function readPlain(text: string): Generator<void, unknown> {
+  return readJson(text, PLAIN);
+}
+
 export function parseJson(text: string): unknown {
-  return toPlain(parseExact(text));
+  return atOnce(readPlain(text));
 }
 
 export function isObject(value: unknown): value is Record<string, unknown> {
@@ -170,4 +140,10 @@ export function escapeJson(text: string): string {
 /** `JSON.stringify` that keeps what `parseJson` read. */
 export function stringifyExact(value: unknown): string {
   return writeValue(toExact(value), COMPACT_JSON);
+}
+
+/** `stringifyExact` with any spacing. It takes no time for what `parseJson` read. */
+export function jsonText(value: unknown): string {
+  const origin = typeof value === "object" && value !== null ? origins.get(value) : undefined;
+  return typeof origin === "string" ? origin : stringifyExact(value);
 }

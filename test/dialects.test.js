@@ -4,7 +4,6 @@ import { spellWith } from "../lib/chat/cursor.js";
 import { DIALECTS, REASONING_STYLES } from "../lib/chat/dialects/catalog.js";
 import { markupOf, triggerOf, writeCalls } from "../lib/chat/dialects/dialect.js";
 import { Reply } from "../lib/chat/fold.js";
-import { Grammars } from "../lib/chat/grammars.js";
 import { ReplyParser } from "../lib/chat/parser.js";
 import { ReplyRun } from "../lib/chat/reply.js";
 import { resolveSampling } from "../lib/chat/sampling.js";
@@ -12,6 +11,7 @@ import { TokenDecoder } from "../lib/chat/text-stream.js";
 import { Engine } from "../lib/engine/engine.js";
 import { mapStrings, toExact } from "../lib/json.js";
 import { MODELS } from "./support/files.js";
+import { callable, compilerFor, jsonAnswer } from "./support/plans.js";
 import { object } from "./support/requests.js";
 import { schemaWithValue } from "./support/schemas.js";
 
@@ -38,24 +38,22 @@ describe.each([
   ["markers that are plain text", MODELS.small],
 ])("with %s", (_, path) => {
   let engine;
-  let grammars;
+  let compile;
   beforeAll(async () => {
     engine = await Engine.load(path, { context: 1024, threads: 1 });
     engine.start(ALL_MARKUP);
-    grammars = new Grammars(engine);
+    compile = compilerFor(engine);
   });
   afterAll(() => engine.close());
 
-  const planFor = (dialect, tools, rest) => ({
-    dialect,
-    reasoning: undefined,
-    parallelCalls: true,
-    answer: "text",
-    tools: Object.entries(tools).map(([name, tool]) =>
-      grammars.tool(JSON.stringify(DIALECTS.indexOf(dialect)), { name, ...tool }),
-    ),
-    ...rest,
-  });
+  const planFor = (dialect, tools, rest) =>
+    compile({
+      dialect,
+      parallelCalls: true,
+      answer: "text",
+      tools: Object.entries(tools).map(([name, tool]) => callable(name, tool)),
+      ...rest,
+    });
   /** Seams keep a value's text from becoming tokens, as the prompt's guard does. */
   const write = (dialect, calls) =>
     writeCalls(
@@ -72,10 +70,11 @@ describe.each([
         .split(text)
         .map((span) => (typeof span === "string" ? span.replaceAll(SEAM, "") : span)),
     );
-  const fit = async (plan, text) => engine.fit(await grammars.compile("", plan), await tokensOf(text));
+  const fit = async (planned, text) => engine.fit((await planned).grammar, await tokensOf(text));
 
-  async function readBack(plan, text) {
-    expect(await fit(plan, text), text).toBe("whole");
+  async function readBack(planned, text) {
+    expect(await fit(planned, text), text).toBe("whole");
+    const { plan } = await planned;
     const decoder = new TokenDecoder(engine.vocabulary);
     const characters = [...Array.from(await tokensOf(text), (token) => decoder.decode(token)).join("")];
     const reply = parse(plan, engine.vocabulary, characters);
@@ -148,7 +147,7 @@ describe.each([
           ).toMatchObject({ text: "One moment <\n", calls: [call] });
         }
         const schema = object({ name: { type: "string" }, sunny: { type: "boolean" } }, []);
-        const plan = planFor(dialect, city, { answer: grammars.answer("", { type: "json", schema }) });
+        const plan = planFor(dialect, city, { answer: jsonAnswer(schema) });
         for (const json of ['{"sunny": true}', '{"name": "get"}'])
           expect(await readBack(plan, answer(json))).toMatchObject({ text: json, calls: [] });
         expect((await readBack(plan, write(dialect, [call]))).calls).toEqual([call]);
@@ -199,12 +198,11 @@ describe.each([
           },
           ["name"],
         );
-        const plan = planFor(
+        const { plan, grammar } = await planFor(
           dialect,
           { first: { parameters }, second: { parameters: object({}) } },
           { answer: "none", parallelCalls: false },
         );
-        const grammar = await grammars.compile("", plan);
         for (let seed = 0; seed < 12; seed++) {
           const sampling = resolveSampling({ temperature: 3, topK: 0, topP: 1, minP: 0, seed }, engine.facts);
           const request = { scope: "", prompt: Int32Array.of(65), maxTokens: 900, sampling, grammar };
@@ -215,11 +213,11 @@ describe.each([
         }
       });
 
-      test.runIf(hasTokens)("the parser survives text that no grammar has seen", () => {
+      test.runIf(hasTokens)("the parser survives text that no grammar has seen", async () => {
         const parts = [...write(dialect, [call, call]).split(/(?=[<[{",])/), "\\", "'", "\n", "}", "]"].map(
           spellWith(engine.vocabulary),
         );
-        const plan = planFor(dialect, city, {
+        const { plan } = await planFor(dialect, city, {
           reasoning: { style: REASONING_STYLES.at(-1), state: "optional" },
         });
         fc.assert(

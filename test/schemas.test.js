@@ -4,8 +4,8 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { z } from "zod";
 import { DIALECTS, GENERIC } from "../lib/chat/dialects/catalog.js";
 import { writeCalls } from "../lib/chat/dialects/dialect.js";
-import { Grammars } from "../lib/chat/grammars.js";
 import { branches } from "../lib/chat/schema/loose.js";
+import { ValueSchema, violation } from "../lib/chat/schema/schema.js";
 import { Engine } from "../lib/engine/engine.js";
 import {
   parseExact,
@@ -17,28 +17,29 @@ import {
   writeValue,
 } from "../lib/json.js";
 import { MODELS, referenceData } from "./support/files.js";
+import { callable, compilerFor, jsonAnswer } from "./support/plans.js";
 import { object } from "./support/requests.js";
 
 let engine;
+let compile;
 beforeAll(async () => {
   engine = await Engine.load(MODELS.marked, { describeOnly: true });
   engine.start("");
+  compile = compilerFor(engine);
 });
 afterAll(() => engine.close());
 
-const BARE = { reasoning: undefined, parallelCalls: false, tools: [], dialect: GENERIC };
-
 /** Says, for a tool with this one argument, who refuses a value: "grammar", "check" or "nobody". */
 async function judgeOf(schema, dialect = GENERIC, rest = {}) {
-  const grammars = new Grammars(engine);
-  const tool = grammars.tool("", { name: "act", parameters: object({ value: schema }, ["value"], rest) });
-  const grammar = await grammars.compile("", { ...BARE, dialect, tools: [tool], answer: "none" });
+  const tools = [callable("act", { parameters: object({ value: schema }, ["value"], rest) })];
+  const { grammar, plan } = await compile({ dialect, tools });
+  const [tool] = plan.tools;
   const judge = async (value) => {
     const text = writeCalls(dialect, [{ id: "abcdefgh1", name: "act", arguments: toExact({ value }) }]);
     if (engine.fit(grammar, await engine.tokenize([text])) !== "whole") return "grammar";
-    const violation = tool.schema.violation(stringifyExact({ value }));
-    if (violation) expect(tool.schema.isEnforced, "a call that can fail is held back").toBe(false);
-    return violation ? "check" : "nobody";
+    const problem = await tool.schema.violation(stringifyExact({ value }));
+    if (problem) expect(tool.schema.isEnforced, "a call that can fail is held back").toBe(false);
+    return problem ? "check" : "nobody";
   };
   return judge;
 }
@@ -172,8 +173,8 @@ test.each([
 });
 
 test("a pattern that backtracks for ever fails its check instead of hanging", () => {
-  const { schema } = new Grammars(engine).answer("", { type: "json", schema: text({ pattern: "^(a+)+$" }) });
-  expect(schema.violation(`"${"a".repeat(60)}b"`)).toMatch(/could not be checked/);
+  const { schema } = jsonAnswer(text({ pattern: "^(a+)+$" }));
+  expect(violation(schema, `"${"a".repeat(60)}b"`)).toMatch(/could not be checked/);
 });
 
 test("references that double at every level are read in linear time", async () => {
@@ -184,10 +185,7 @@ test("references that double at every level are read in linear time", async () =
       i < 40 ? { anyOf: [next(i), next(i)] } : { type: "null" },
     ]),
   );
-  const { schema } = new Grammars(engine).tool("", {
-    name: "act",
-    parameters: object({ value: next(-1) }, ["value"], { $defs }),
-  });
+  const schema = new ValueSchema(jsonAnswer(object({ value: next(-1) }, ["value"], { $defs })).schema);
   expect(branches(schema.loosened().properties.get("value"), schema.loosened()).length).toBeLessThanOrEqual(
     256,
   );
@@ -202,14 +200,10 @@ test("an integer too large for JavaScript stays exact in an enum", async () => {
 });
 
 test("an answer keeps its schema's key order, even for keys like numbers", async () => {
-  const grammars = new Grammars(engine);
   const schema = parseJson(
     '{"type": "object", "properties": {"b": {"const": 0}, "2": {"const": 0}}, "required": ["b", "2"]}',
   );
-  const grammar = await grammars.compile("", {
-    ...BARE,
-    answer: grammars.answer("", { type: "json", schema }),
-  });
+  const { grammar } = await compile({ dialect: GENERIC, answer: jsonAnswer(schema) });
   expect(engine.fit(grammar, await engine.tokenize(['{"b": 0, "2": 0}']))).toBe("whole");
 });
 
@@ -221,16 +215,13 @@ test.runIf(suite)(
     const escaped = [];
     for (const file of readdirSync(suite).filter((name) => name.endsWith(".json"))) {
       for (const group of parseExact(readFileSync(join(suite, file), "utf8"))) {
-        const grammars = new Grammars(engine);
         const cases = group
           .get("tests")
           .map((one) => ({ isValid: one.get("valid"), json: writeValue(one.get("data"), SPACED_JSON) }));
         count.schemas++;
-        let answer;
-        let grammar;
+        let compiled;
         try {
-          answer = grammars.answer("", { type: "json", schema: toPlain(group.get("schema")) });
-          grammar = await grammars.compile("", { ...BARE, answer });
+          compiled = await compile({ dialect: GENERIC, answer: jsonAnswer(toPlain(group.get("schema"))) });
         } catch (error) {
           expect(error.code).toBe("invalid_schema");
           // Only a schema that nothing satisfies, or that needs another document, may be refused.
@@ -239,10 +230,11 @@ test.runIf(suite)(
           continue;
         }
         for (const { isValid, json } of cases) {
-          const isAccepted = engine.fit(grammar, await engine.tokenize([json])) === "whole";
+          const isAccepted = engine.fit(compiled.grammar, await engine.tokenize([json])) === "whole";
           count[isValid ? "valid" : "invalid"]++;
           if (isAccepted === isValid) count[isValid ? "validAccepted" : "invalidByGrammar"]++;
-          const isCaught = !answer.schema.isEnforced && answer.schema.violation(json);
+          const { schema } = compiled.plan.answer;
+          const isCaught = !schema.isEnforced && (await schema.violation(json));
           if (isAccepted && !isValid && !isCaught)
             escaped.push(`${file}: ${group.get("description")}: ${json}`);
         }

@@ -1,7 +1,6 @@
 import { randomBytes } from "node:crypto";
 import type { Piece } from "./parser.js";
-import type { CallableTool, ReplyPlan } from "./plan.js";
-import type { ValueSchema } from "./schema/schema.js";
+import type { CallableTool, CheckedSchema, ReplyPlan } from "./plan.js";
 import { SpaceTrimmer, StopFilter } from "./text-stream.js";
 import type { ChatEvent, Logprob } from "./types.js";
 
@@ -14,7 +13,7 @@ export interface Violation {
 
 /** A value that is checked when it ends. */
 interface Checked {
-  schema: ValueSchema;
+  schema: CheckedSchema;
   text: string;
   startsAt: number;
   /** Its events, while the grammar does not guarantee the result. */
@@ -50,9 +49,12 @@ export class Assembler {
     return this.#stops.found;
   }
 
-  /** `position` is the number of tokens that can be kept if what `piece` starts must be sampled again. */
-  add(piece: Piece, position: number): void {
-    if (this.violation || this.stopString !== undefined) return;
+  /**
+   * `position` is the number of tokens that can be kept if what `piece` starts must be sampled again.
+   * A call's end gives a promise, which must settle before the next piece.
+   */
+  add(piece: Piece<CheckedSchema>, position: number): Promise<void> | undefined {
+    if (this.violation || this.stopString !== undefined) return undefined;
     const index = this.callCount;
     if (piece.type === "reasoning") {
       this.logprobs = [];
@@ -73,10 +75,11 @@ export class Assembler {
     } else if (this.#call) {
       const call = { id: this.#call.id, name: this.#call.tool.name, arguments: this.#checked?.text ?? "" };
       this.#call = undefined;
-      if (!this.#check()) return;
-      this.#emit({ type: "call-end", index, call });
-      this.callCount++;
+      return this.#check().then((isValid) => {
+        if (isValid) this.#emit({ type: "call-end", index: this.callCount++, call });
+      });
     }
+    return undefined;
   }
 
   /** Counts `text` as part of the answer, without sending it. */
@@ -86,8 +89,8 @@ export class Assembler {
   }
 
   /** An answer that `isWhole` is checked; one that was cut short goes out as it is. */
-  end(isWhole: boolean): void {
-    if (this.violation || (isWhole && !this.#call && !this.#check())) return;
+  async end(isWhole: boolean): Promise<void> {
+    if (this.violation || (isWhole && !this.#call && !(await this.#check()))) return;
     if (!this.#call) this.#ready = this.#ready.concat(this.#checked?.held ?? []);
     this.#checked = undefined;
     this.#emitText(this.#stops.push(this.#textSpace?.held ?? "") + this.#stops.flush());
@@ -104,15 +107,15 @@ export class Assembler {
     return this.#ready.splice(0);
   }
 
-  #record(schema: ValueSchema, text: string, startsAt: number): void {
+  #record(schema: CheckedSchema, text: string, startsAt: number): void {
     this.#checked ??= { schema, text: "", startsAt, held: schema.isEnforced ? undefined : [] };
     this.#checked.text += text;
   }
 
-  #check(): boolean {
+  async #check(): Promise<boolean> {
     const checked = this.#checked;
     this.#checked = undefined;
-    const problem = checked?.schema.violation(checked.text);
+    const problem = await checked?.schema.violation(checked.text);
     if (checked && problem) {
       this.violation = {
         message: `${checked.schema.label}: ${problem}`,

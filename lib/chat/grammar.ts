@@ -2,8 +2,11 @@ import type { Vocabulary } from "../engine/vocabulary.js";
 import { type CallForm, callForms, callLeads, triggerOf } from "./dialects/dialect.js";
 import { ANY_TEXT, either, Lark, quote, regex } from "./lark.js";
 import type { ReplyPlan } from "./plan.js";
+import type { ValueSchema } from "./schema/schema.js";
 import { embeddedGrammar } from "./schema/string-grammar.js";
 import { jsonRule } from "./schema/value-grammar.js";
+
+type Plan = ReplyPlan<ValueSchema>;
 
 const SPACE = "/[ \\n]{1,3}/";
 const JSON_LEXEMES = /"[^"]*"|[:,] |[{}]/g;
@@ -15,7 +18,7 @@ class ReplyGrammar {
   readonly #arguments: string[];
 
   constructor(
-    private readonly plan: ReplyPlan,
+    private readonly plan: Plan,
     vocabulary: Vocabulary,
   ) {
     this.#lark = new Lark(vocabulary);
@@ -49,7 +52,7 @@ class ReplyGrammar {
     return options.join(" | ");
   }
 
-  #answer(answer: Exclude<ReplyPlan["answer"], "none">): string {
+  #answer(answer: Exclude<Plan["answer"], "none">): string {
     const lark = this.#lark;
     if (answer !== "text") {
       if ("grammar" in answer) return embeddedGrammar(lark, answer.grammar);
@@ -100,6 +103,6 @@ class ReplyGrammar {
 }
 
 /** The Lark grammar that allows exactly the replies that `plan` describes. */
-export function replyGrammar(plan: ReplyPlan, vocabulary: Vocabulary): string {
+export function replyGrammar(plan: Plan, vocabulary: Vocabulary): string {
   return new ReplyGrammar(plan, vocabulary).build();
 }

@@ -2,25 +2,24 @@ import { LRUCache } from "lru-cache";
 import type { Grammar } from "../engine/addon.js";
 import type { Engine } from "../engine/engine.js";
 import { LlamaloopError, messageOf } from "../errors.js";
-import { stringifyExact } from "../json.js";
-import { replyGrammar } from "./grammar.js";
-import { Lark } from "./lark.js";
-import type { CallableTool, ReplyPlan } from "./plan.js";
-import type { Loose } from "./schema/loose.js";
-import { ToolSchema, ValueSchema } from "./schema/schema.js";
-import { jsonRule } from "./schema/value-grammar.js";
-import type { Format, Tool } from "./types.js";
+import type { Jobs } from "./compose/jobs.js";
+import { dialectIndex } from "./dialects/catalog.js";
+import { mapSchemas, type PortablePlan, type ReplyPlan } from "./plan.js";
+import { refusal, type SchemaSource } from "./schema/source.js";
 
-const CUSTOM_PARAMETERS = { type: "object", properties: { input: { type: "string" } }, required: ["input"] };
+type PlanSource = ReplyPlan<SchemaSource>;
 
-export function parametersOf(tool: Tool): unknown {
-  if (tool.custom) return CUSTOM_PARAMETERS;
-  const isAbsent = tool.parameters == null || stringifyExact(tool.parameters) === "{}";
-  return isAbsent ? { type: "object", properties: {} } : tool.parameters;
+export interface CompiledPlan {
+  plan: ReplyPlan;
+  lark: string;
+  grammar: Grammar;
 }
 
-/** llguidance's messages go on to quote the grammar. */
+const portable = (plan: PlanSource): PortablePlan => ({ ...plan, dialect: dialectIndex(plan.dialect) });
+
+/** llguidance's messages go on to quote the grammar. Our own errors are no reason to loosen a schema. */
 function reasonOf(error: unknown): string {
+  if (error instanceof LlamaloopError) throw error;
   return (
     messageOf(error)
       .replace(/^at \d+\(\d+\): /, "")
@@ -31,91 +30,81 @@ function reasonOf(error: unknown): string {
   );
 }
 
-/** Reads schemas and compiles grammars for one model, remembering both within each scope. */
+/** Compiles plans for one model, remembering them within each scope. */
 export class Grammars {
-  readonly #schemas = new LRUCache<string, ValueSchema>({
-    max: 4096,
-    maxSize: 32 << 20,
-    sizeCalculation: (_, key) => key.length,
-  });
-  readonly #compiled = new LRUCache<string, Promise<Grammar>>({
+  readonly #compiled = new LRUCache<string, Promise<CompiledPlan>>({
     max: 64,
     maxSize: 16 << 20,
     sizeCalculation: (_, key) => key.length,
   });
 
-  constructor(private readonly engine: Engine) {}
+  constructor(
+    private readonly engine: Engine,
+    private readonly jobs: Jobs,
+  ) {}
 
-  tool(scope: string, tool: Tool): CallableTool {
-    const parameters = parametersOf(tool);
-    const schema = this.#schema([scope, tool.name, parameters, tool.custom], () => {
-      const made = new ToolSchema(parameters, `tool "${tool.name}"`);
-      made.inputGrammar = tool.custom?.grammar;
-      return made;
-    });
-    return { name: tool.name, schema };
-  }
-
-  answer(scope: string, format: Format | undefined): ReplyPlan["answer"] {
-    if (format?.type !== "json") return format ? { grammar: format.grammar } : "text";
-    const { schema = { type: "object" } } = format;
-    return {
-      schema: this.#schema(
-        [scope, schema],
-        () => new ValueSchema(schema, "the response's schema", "response_format"),
-      ),
-    };
-  }
-
-  /** Compiles off the event loop. A schema that llguidance refuses is loosened until it does not. */
-  async compile(scope: string, plan: ReplyPlan): Promise<Grammar> {
-    try {
-      return await this.#cached(scope, plan);
-    } catch (error) {
-      if (error instanceof LlamaloopError) throw error;
+  /** A schema that llguidance refuses is loosened until it does not. */
+  compile(scope: string, source: PlanSource): Promise<CompiledPlan> {
+    const key = JSON.stringify([scope, portable(source)]);
+    let compiling = this.#compiled.get(key);
+    if (!compiling) {
+      compiling = this.#build(source).catch((error) => this.#buildLoosened(source, reasonOf(error)));
+      this.#compiled.set(key, compiling);
+      compiling.catch(() => this.#compiled.delete(key));
     }
-    const bare = { ...plan, reasoning: undefined, tools: [] };
-    for (const tool of plan.tools)
-      await this.#repair(tool.schema, { ...bare, tools: [tool], answer: "none" });
-    const { answer } = plan;
-    if (typeof answer === "object" && "schema" in answer) await this.#repair(answer.schema, bare);
-    return this.#cached(scope, plan).catch((error) => {
+    return compiling;
+  }
+
+  async #build(source: PlanSource): Promise<CompiledPlan> {
+    const { lark, traits } = await this.jobs.run("grammar", [portable(source)]);
+    const plan = mapSchemas(source, (schema, i) => ({
+      isEnforced: traits[i]?.isEnforced ?? false,
+      types: traits[i]?.types,
+      label: schema.label,
+      violation: (json: string) => this.jobs.run("violation", [schema, json]),
+    }));
+    return { plan, lark, grammar: await this.engine.compile(lark) };
+  }
+
+  async #buildLoosened(source: PlanSource, firstReason: string): Promise<CompiledPlan> {
+    const { tools, answer } = source;
+    const bare = { ...source, reasoning: undefined, tools: [] };
+    const schemas: SchemaSource[] = [];
+    for (const { name, schema } of tools)
+      schemas.push(
+        await this.#loosen(schema, (one) => ({ ...bare, tools: [{ name, schema: one }], answer: "none" })),
+      );
+    if (typeof answer === "object" && "schema" in answer)
+      schemas.push(await this.#loosen(answer.schema, (one) => ({ ...bare, answer: { schema: one } })));
+
+    const unusable = (reason: string): never => {
       const param = typeof answer === "object" ? "response_format" : "tools";
-      throw new LlamaloopError("invalid_schema", `${param}: the grammar cannot be used: ${reasonOf(error)}`, {
+      throw new LlamaloopError("invalid_schema", `${param}: the grammar cannot be used: ${reason}`, {
         param,
       });
-    });
-  }
-
-  #schema(identity: unknown[], make: () => ValueSchema): ValueSchema {
-    const key = stringifyExact(identity);
-    const schema = this.#schemas.get(key) ?? make();
-    this.#schemas.set(key, schema);
-    return schema;
-  }
-
-  #cached(scope: string, plan: ReplyPlan): Promise<Grammar> {
-    const lark = replyGrammar(plan, this.engine.vocabulary);
-    const grammar = this.#compiled.get(scope + lark) ?? this.engine.compile(lark);
-    this.#compiled.set(scope + lark, grammar);
-    return grammar;
-  }
-
-  async #repair(schema: ValueSchema, alone: ReplyPlan): Promise<void> {
-    const { vocabulary } = this.engine;
-    const failure = (lark: string): Promise<string | undefined> =>
-      this.engine.compile(lark).then(() => undefined, reasonOf);
-    const compiles = async (node: Loose): Promise<boolean> => {
-      const lark = new Lark(vocabulary);
-      return (await failure(lark.finish(jsonRule(lark, node, node)))) === undefined;
     };
-    const remedies = [() => schema.dropRefusedKeywords(compiles), () => schema.keepStructureOnly()];
-    for (let reason = await failure(replyGrammar(alone, vocabulary)); reason; ) {
-      const remedy = remedies.shift();
+    if (!schemas.some(({ refused }) => refused)) unusable(firstReason);
+    const loosened = mapSchemas(source, (schema, i) => schemas[i] ?? schema);
+    return this.#build(loosened).catch((error) => unusable(reasonOf(error)));
+  }
+
+  /** The strictest form of `schema` that compiles in the plan which `alone` makes of it. */
+  async #loosen(schema: SchemaSource, alone: (schema: SchemaSource) => PlanSource): Promise<SchemaSource> {
+    for (let form = schema; ; ) {
+      const reason = await this.#build(alone(form)).then(() => undefined, reasonOf);
+      if (reason === undefined) return form;
       // Loosening would only put off the failure until a value is checked.
-      if (!remedy || reason.includes("Unsatisfiable")) throw schema.refusal(reason);
-      await remedy();
-      reason = await failure(replyGrammar(alone, vocabulary));
+      if (form.isCoarse || reason.includes("Unsatisfiable")) throw refusal(schema, reason);
+      form = form.refused
+        ? { ...form, isCoarse: true }
+        : { ...form, refused: await this.#refusedKeywords(schema) };
     }
+  }
+
+  async #refusedKeywords(schema: SchemaSource): Promise<string[]> {
+    const refused: string[] = [];
+    for (const [key, lark] of await this.jobs.run("keywordGrammars", [schema]))
+      if ((await this.engine.compile(lark).then(() => undefined, reasonOf)) !== undefined) refused.push(key);
+    return refused;
   }
 }

@@ -29,7 +29,8 @@ export function userTurn(content: string): Turn {
 }
 
 export function paragraphs(...texts: string[]): string {
-  return texts.filter(Boolean).join("\n\n");
+  // `join` would copy a growing text at every addition.
+  return texts.reduce((all, text) => (all && text ? `${all}\n\n${text}` : all || text), "");
 }
 
 /** A result in a user's turn. It has no tags, because small models would repeat them. */
@@ -82,7 +83,7 @@ export function normalizeHistory(messages: Message[], style?: ReasoningStyle): H
     } else if (message.role === "assistant") {
       const [inlineReasoning, content] = separateReasoning(message.content, style);
       let turn = turns.at(-1);
-      if (turn?.role !== "assistant" || turn.calls.some((call) => call.result !== undefined)) {
+      if (turn?.role !== "assistant" || open.length < turn.calls.length) {
         turn = { role: "assistant", content: "", reasoning: "", calls: [] };
         turns.push(turn);
         open = [];
@@ -97,8 +98,8 @@ export function normalizeHistory(messages: Message[], style?: ReasoningStyle): H
       }
     } else if (message.role === "tool") {
       const byId = message.callId ? open.findIndex(({ id }) => id === message.callId) : -1;
-      const byName = open.findIndex(({ call }) => call.name === message.name);
-      const [answered] = open.splice(byId >= 0 ? byId : Math.max(byName, 0), 1);
+      const byName = byId < 0 && message.name ? open.findIndex(({ call }) => call.name === message.name) : -1;
+      const [answered] = open.splice(Math.max(byId, byName, 0), 1);
       if (answered) answered.call.result = message.content;
       else addUserText(resultAsText(message.name ?? "a tool", message.content));
     } else {

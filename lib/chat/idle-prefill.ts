@@ -1,6 +1,8 @@
 import type { Engine } from "../engine/engine.js";
+import type { Jobs } from "./compose/jobs.js";
+import type { PromptSource } from "./compose/renderer.js";
 import { Reply } from "./fold.js";
-import type { Prompts, RenderedPrompt } from "./prompt.js";
+import { tokenizePrompt } from "./prompt.js";
 import { resolveSampling } from "./sampling.js";
 import type { ChatEvent } from "./types.js";
 
@@ -16,7 +18,7 @@ export class IdlePrefill {
 
   constructor(
     private readonly engine: Engine,
-    private readonly prompts: Prompts,
+    private readonly jobs: Jobs,
   ) {}
 
   /** What has been evaluated so far stays in the cache. */
@@ -28,7 +30,7 @@ export class IdlePrefill {
   async *after(
     events: AsyncIterable<ChatEvent>,
     scope: string,
-    prompt: RenderedPrompt,
+    prompt: { source: PromptSource; text: string },
   ): AsyncGenerator<ChatEvent> {
     const reply = new Reply();
     for await (const event of events) {
@@ -42,20 +44,20 @@ export class IdlePrefill {
 
   async #prefill(
     scope: string,
-    prompt: RenderedPrompt,
+    prompt: { source: PromptSource; text: string },
     { text, reasoning }: Reply,
     signal: AbortSignal,
   ): Promise<void> {
     const { running, waiting } = this.engine.currentLoad();
     if (running + waiting > 0 || signal.aborted) return;
-    const answer = { role: "assistant" as const, content: prompt.prefill + text, reasoning, calls: [] };
-    const next = prompt.beforeUserText([...prompt.history.turns, answer]);
+    const split = await this.jobs.run("nextTurn", [prompt.source, text, reasoning], signal);
+    const next = split.text;
     let kept = 0;
     while (kept < prompt.text.length && prompt.text[kept] === next[kept]) kept++;
     const isRewritten = kept < prompt.text.length || !next.includes(reasoning, kept);
     if (!isRewritten || next.length - kept < WORTHWHILE_CHARACTERS) return;
     // The last token could merge with what the user writes.
-    const tokens = (await this.prompts.tokenize(next)).subarray(0, -1);
+    const tokens = (await tokenizePrompt(this.engine, split)).subarray(0, -1);
     const sampling = resolveSampling({}, this.engine.facts);
     for await (const _ of this.engine.generate(
       { scope, prompt: tokens, maxTokens: 0, sampling, isBackground: true },

@@ -1,18 +1,34 @@
 import { readFile } from "node:fs/promises";
 import { Engine, type EngineOptions, type LoadControls } from "../engine/engine.js";
 import { invalidField, LlamaloopError, messageOf, unsupportedField } from "../errors.js";
+import { Jobs } from "./compose/jobs.js";
+import type { RenderedPrompt } from "./compose/renderer.js";
 import { GENERIC } from "./dialects/catalog.js";
-import { replyGrammar } from "./grammar.js";
-import { Grammars } from "./grammars.js";
+import { type CompiledPlan, Grammars } from "./grammars.js";
 import { IdlePrefill } from "./idle-prefill.js";
 import { checkGeneration, checkTools } from "./limits.js";
 import type { ReplyPlan } from "./plan.js";
-import { contextExceeded, Prompts, type RenderedPrompt } from "./prompt.js";
+import { contextExceeded, promptSource, tokenizePrompt, tokensOfStart } from "./prompt.js";
 import { type ReplyJob, ReplyRun } from "./reply.js";
 import { resolveSampling } from "./sampling.js";
-import { ChatTemplate, unguarded } from "./template/template.js";
-import type { Accepted, ChatRequest, CompletionRequest, GenerationRequest, Tool } from "./types.js";
+import { answerOf, toolSchema } from "./schema/source.js";
+import { ChatTemplate } from "./template/template.js";
+import type {
+  Accepted,
+  ChatRequest,
+  CompletionRequest,
+  GenerationRequest,
+  SamplingOptions,
+  Tool,
+} from "./types.js";
 
+const PLAIN_TEXT: ReplyPlan<never> = {
+  dialect: GENERIC,
+  reasoning: undefined,
+  tools: [],
+  parallelCalls: false,
+  answer: "text",
+};
 /** More than any template's generation prompt, which the next turn's prompt may spell otherwise. */
 const GENERATION_PROMPT_TOKENS = 12;
 
@@ -39,10 +55,11 @@ async function loadTemplate(
 
 function callableTools({ tools = [], toolChoice }: ChatRequest): Tool[] {
   checkTools(tools);
-  const unknown = toolChoice?.names?.find((name) => !tools.some((tool) => tool.name === name));
+  const declared = new Set(tools.map(({ name }) => name));
+  const unknown = toolChoice?.names?.find((name) => !declared.has(name));
   if (unknown !== undefined) throw invalidField("tool_choice", `"${unknown}" is not among the tools`);
-  const callable =
-    toolChoice?.mode === "none" ? [] : tools.filter(({ name }) => toolChoice?.names?.includes(name) ?? true);
+  const allowed = new Set(toolChoice?.mode === "none" ? [] : (toolChoice?.names ?? declared));
+  const callable = tools.filter(({ name }) => allowed.has(name));
   if (toolChoice?.mode === "required" && callable.length === 0) {
     throw invalidField("tool_choice", "a call is required, but there are no tools");
   }
@@ -51,7 +68,7 @@ function callableTools({ tools = [], toolChoice }: ChatRequest): Tool[] {
 
 /** A loaded model that takes requests and gives events. Protocols and the library sit on this. */
 export class ChatModel {
-  readonly #prompts: Prompts;
+  readonly #jobs: Jobs;
   readonly #grammars: Grammars;
   readonly #idle: IdlePrefill;
 
@@ -59,9 +76,9 @@ export class ChatModel {
     readonly engine: Engine,
     readonly template: ChatTemplate | undefined,
   ) {
-    this.#prompts = new Prompts(engine);
-    this.#grammars = new Grammars(engine);
-    this.#idle = new IdlePrefill(engine, this.#prompts);
+    this.#jobs = new Jobs(engine, template);
+    this.#grammars = new Grammars(engine, this.#jobs);
+    this.#idle = new IdlePrefill(engine, this.#jobs);
   }
 
   static async load(
@@ -83,87 +100,91 @@ export class ChatModel {
 
   /** Rejects if the request is at fault. After that, failures come through the events. */
   async chat(request: ChatRequest, signal?: AbortSignal): Promise<Accepted> {
-    const { scope = "" } = request;
-    const { prompt, plan, needsGrammar } = this.#plan(request);
-    const { levers, facts } = this.engine;
-    const tokenizing = this.#prompts.tokenizeWithinReason(prompt.text);
-    const writesJson =
-      typeof plan.answer === "object" || (plan.tools.length > 0 && plan.dialect.codec.escapesStrings);
-    const hasStablePrefix =
-      levers.reuse === "shared" && (prompt.history.system !== "" || plan.tools.length > 0);
-    const [tokens, grammar, stablePrefix, draftHints, prefill] = await Promise.all([
+    return (await this.prepare(request, signal))(request.sampling);
+  }
+
+  /** Does what all of a request's choices have in common. The result makes one choice. */
+  async prepare(
+    request: ChatRequest,
+    signal?: AbortSignal,
+  ): Promise<(sampling: SamplingOptions | undefined) => Accepted> {
+    const { engine } = this;
+    const { levers, facts, vocabulary } = engine;
+    const tools = this.#check(request);
+    const source = promptSource(request);
+    const isShared = levers.reuse === "shared";
+    const prompt = await this.#jobs.run(
+      "prompt",
+      [source, isShared ? "generate-and-share" : "generate"],
+      signal,
+    );
+    const tokenizing = tokenizePrompt(engine, prompt);
+    // A prompt that turns out too long is not worth a grammar.
+    if (prompt.share < 1 || prompt.text.length >= facts.contextTokens)
+      this.#checkRoom((await tokenizing).length);
+    const dialect = this.template?.traits.dialect;
+    const writesJson = request.format || (tools.length > 0 && dialect?.codec.escapesStrings);
+    const [tokens, { plan, grammar }, draftHints, prefill] = await Promise.all([
       tokenizing,
-      needsGrammar ? this.#grammars.compile(scope, plan) : undefined,
-      hasStablePrefix ? this.#prompts.stablePrefix(prompt, tokenizing) : 0,
-      levers.drafts && writesJson ? this.#prompts.draftHints(prompt.history) : new Int32Array(),
+      this.#plan(request, tools, prompt),
+      levers.drafts && writesJson && prompt.escapedInput
+        ? engine.tokenize([prompt.escapedInput])
+        : new Int32Array(),
       prompt.prefill
-        ? this.engine.tokenize([
-            ...this.engine.vocabulary.split(plan.dialect.answerOpen ?? ""),
-            prompt.prefill,
-          ])
+        ? engine.tokenize([...vocabulary.split(dialect?.answerOpen ?? ""), prompt.prefill])
         : undefined,
     ]);
-    if (prefill && grammar && this.engine.fit(grammar, prefill) === "none") {
+    this.#checkRoom(tokens.length + (prefill?.length ?? 0));
+    if (prefill && grammar && engine.fit(grammar, prefill) === "none") {
       throw invalidField(
         "messages",
         "the last assistant message is not a start that tool_choice and the response format allow",
       );
     }
+    const stablePrefix = prompt.stableText ? tokensOfStart(engine, prompt.stableText, tokens) : 0;
     const turnStart = tokens.length - GENERATION_PROMPT_TOKENS;
     const checkpoints = facts.canRewind
       ? []
       : [stablePrefix, ...(turnStart > stablePrefix ? [turnStart] : [])];
     const extras = { grammar, stablePrefix, draftHints, checkpoints };
     const job = { plan, prefill: [...(prefill ?? [])], reasoningBudget: request.reasoning?.budgetTokens };
-    const accepted = this.#accept(request, tokens, extras, job, signal);
-    const mayRewrite = levers.reuse === "shared" && this.template?.traits.reasoning;
-    return mayRewrite ? { ...accepted, events: this.#idle.after(accepted.events, scope, prompt) } : accepted;
+    return (sampling) => {
+      const accepted = this.#accept({ ...request, sampling }, tokens, extras, job, signal);
+      if (!isShared || !this.template?.traits.reasoning) return accepted;
+      const events = this.#idle.after(accepted.events, request.scope ?? "", { source, text: prompt.text });
+      return { ...accepted, events };
+    };
   }
 
   async complete(request: CompletionRequest, signal?: AbortSignal): Promise<Accepted> {
     this.#checkWritesText();
-    const { scope = "" } = request;
-    const answer = this.#grammars.answer(scope, request.format);
-    const plan: ReplyPlan = {
-      dialect: GENERIC,
-      reasoning: undefined,
-      tools: [],
-      parallelCalls: false,
-      answer,
-    };
-    const [tokens, grammar] = await Promise.all([
-      this.#completionTokens(request),
-      answer === "text" ? undefined : this.#grammars.compile(scope, plan),
+    checkGeneration(request);
+    const { scope = "", format } = request;
+    const [tokens, compiled] = await Promise.all([
+      this.#completionTokens(request, signal),
+      format && this.#grammars.compile(scope, { ...PLAIN_TEXT, answer: answerOf(format) }),
     ]);
     if (tokens.length === 0) throw invalidField("prompt", "must not be empty");
-    return this.#accept(
-      request,
-      tokens,
-      { grammar },
-      { plan, prefill: [], reasoningBudget: undefined },
-      signal,
-    );
+    this.#checkRoom(tokens.length);
+    const job = { plan: compiled?.plan ?? PLAIN_TEXT, prefill: [], reasoningBudget: undefined };
+    return this.#accept(request, tokens, { grammar: compiled?.grammar }, job, signal);
   }
 
-  async countTokens(request: ChatRequest): Promise<number> {
-    const { text, prefill } = this.#plan(request).prompt;
-    const parts = await Promise.all([this.#prompts.tokenize(text), this.engine.tokenize([prefill])]);
-    return parts[0].length + parts[1].length;
+  async countTokens(request: ChatRequest, signal?: AbortSignal): Promise<number> {
+    const { parts } = await this.#inspect(request, signal);
+    return parts.reduce((sum, { length }) => sum + length, 0);
   }
 
   /** The exact prompt and grammar that `request` gets. */
   async explain(
     request: ChatRequest,
   ): Promise<{ prompt: string; tokens: number[]; grammar: string | undefined }> {
-    const { prompt, plan, needsGrammar } = this.#plan(request);
-    if (needsGrammar) await this.#grammars.compile(request.scope ?? "", plan);
+    const { tools, prompt, parts } = await this.#inspect(request);
+    const { lark } = await this.#plan(request, tools, prompt);
     return {
-      prompt: unguarded(prompt.text) + prompt.prefill,
-      tokens: [
-        ...(await this.#prompts.tokenize(prompt.text)),
-        ...(await this.engine.tokenize([prompt.prefill])),
-      ],
-      grammar: needsGrammar ? replyGrammar(plan, this.engine.vocabulary) : undefined,
+      prompt: prompt.text + prompt.prefill,
+      tokens: parts.flatMap((part) => [...part]),
+      grammar: lark,
     };
   }
 
@@ -176,39 +197,62 @@ export class ChatModel {
     if (kind !== "text") throw unsupportedField("model", `it is a model for ${kind}, and writes no text`);
   }
 
-  #plan(request: ChatRequest): { prompt: RenderedPrompt; plan: ReplyPlan; needsGrammar: boolean } {
+  /** Gives the tools that may be called. */
+  #check(request: ChatRequest): Tool[] {
     this.#checkWritesText();
-    if (!this.template) {
-      throw unsupportedField(
-        "model",
-        "it has no chat template; give one with --chat-template, or use /v1/completions",
-      );
-    }
-    const { scope = "", toolChoice, format } = request;
-    const { dialect, abilities } = this.template.traits;
-    const tools = callableTools(request).map((tool) => this.#grammars.tool(scope, tool));
-    const prompt = this.#prompts.render(this.template, request);
-    const plan: ReplyPlan = {
-      dialect,
-      reasoning: prompt.reasoning,
-      tools,
-      parallelCalls: (request.parallelCalls ?? true) && abilities.parallelCalls,
-      answer: toolChoice?.mode === "required" ? "none" : this.#grammars.answer(scope, format),
-    };
-    // With calls in sight, a model writes more of them even when it has no tools.
-    const mayImitate = request.tools?.length || prompt.history.turns.some(({ calls }) => calls.length > 0);
-    const mustNotReason = this.template.traits.reasoning && !prompt.reasoning;
-    return { prompt, plan, needsGrammar: Boolean(mayImitate || format || mustNotReason) };
+    checkGeneration(request);
+    return callableTools(request);
   }
 
-  async #completionTokens({ prompt, suffix }: CompletionRequest): Promise<Int32Array> {
+  #checkRoom(promptTokens: number): void {
+    const { contextTokens } = this.engine.facts;
+    if (promptTokens >= contextTokens) throw contextExceeded(promptTokens, contextTokens);
+  }
+
+  async #inspect(
+    request: ChatRequest,
+    signal?: AbortSignal,
+  ): Promise<{ tools: Tool[]; prompt: RenderedPrompt; parts: Int32Array[] }> {
+    const tools = this.#check(request);
+    const prompt = await this.#jobs.run("prompt", [promptSource(request), "inspect"], signal);
+    const parts = await Promise.all([
+      tokenizePrompt(this.engine, prompt),
+      this.engine.tokenize([prompt.prefill]),
+    ]);
+    return { tools, prompt, parts };
+  }
+
+  async #plan(
+    request: ChatRequest,
+    tools: Tool[],
+    { reasoning, hasCalls }: RenderedPrompt,
+  ): Promise<Partial<CompiledPlan> & { plan: ReplyPlan }> {
+    const { scope = "", toolChoice, format, parallelCalls = true } = request;
+    const traits = this.template?.traits;
+    const text = { ...PLAIN_TEXT, dialect: traits?.dialect ?? GENERIC, reasoning };
+    // With calls in sight, a model writes more of them even when it has no tools.
+    const mayImitate = request.tools?.length || hasCalls;
+    const mustNotReason = traits?.reasoning && !reasoning;
+    if (!mayImitate && !format && !mustNotReason) return { plan: text };
+    return this.#grammars.compile(scope, {
+      ...text,
+      tools: tools.map((tool) => ({ name: tool.name, schema: toolSchema(tool) })),
+      parallelCalls: parallelCalls && Boolean(traits?.abilities.parallelCalls),
+      answer: toolChoice?.mode === "required" ? "none" : answerOf(format),
+    });
+  }
+
+  async #completionTokens(
+    { prompt, suffix }: CompletionRequest,
+    signal: AbortSignal | undefined,
+  ): Promise<Int32Array> {
     const { vocabulary, facts } = this.engine;
     if (typeof prompt !== "string") {
       if (prompt.every((token) => token >= 0 && token < vocabulary.size)) return Int32Array.from(prompt);
       throw invalidField("prompt", `a token is outside the vocabulary of ${vocabulary.size}`);
     }
     // A raw prompt is its own template, so here the text of a control token is that token.
-    if (!suffix) return this.#prompts.tokenizeWithinReason(prompt);
+    if (!suffix) return tokenizePrompt(this.engine, await this.#jobs.run("split", [prompt], signal));
     if (facts.infill.includes(-1))
       throw unsupportedField("suffix", "this model has no fill-in-the-middle tokens");
     const [before = -1, after = -1, middle = -1] = facts.infill;
@@ -222,11 +266,9 @@ export class ChatModel {
     job: Omit<ReplyJob, "request" | "stop">,
     signal: AbortSignal | undefined,
   ): Accepted {
-    checkGeneration(request);
     this.#idle.giveWay();
     const { facts } = this.engine;
     const promptTokens = prompt.length + job.prefill.length;
-    if (promptTokens >= facts.contextTokens) throw contextExceeded(promptTokens, facts.contextTokens);
     const generate = {
       ...extras,
       prompt,

@@ -1,27 +1,28 @@
 import { parseExact, stringifyExact } from "../json.js";
 import { Cursor, Incomplete, type Reading, type Spell } from "./cursor.js";
 import { type CallForm, callForms, type Dialect, triggerOf } from "./dialects/dialect.js";
-import type { CallableTool, ReplyPlan } from "./plan.js";
+import type { CallableTool, ReplyPlan, SchemaTraits } from "./plan.js";
 
 /** A part of a reply, as the model wrote it. Arguments are JSON text whatever the dialect. */
-export type Piece =
+export type Piece<Schema> =
   | { type: "reasoning" | "text" | "arguments"; text: string }
-  | { type: "call-start"; tool: CallableTool }
+  | { type: "call-start"; tool: CallableTool<Schema> }
   | { type: "call-end" };
 
-type Heads = Map<string, { tool: CallableTool; form: CallForm }>;
+type Typed = Pick<SchemaTraits, "types">;
+type Heads<Schema> = Map<string, { tool: CallableTool<Schema>; form: CallForm }>;
 
 /** Parses a reply as it arrives. The result does not depend on how the input is cut up. */
-export class ReplyParser {
+export class ReplyParser<Schema extends Typed> {
   phase: "start" | "reasoning" | "answer" | "calls" = "start";
   readonly #cursor: Cursor;
   readonly #reading: Reading;
-  #pieces: Piece[] = [];
+  #pieces: Piece<Schema>[] = [];
   /** Whether the input ended, or left the format, inside a call. */
   isCut = false;
 
   constructor(
-    private readonly plan: ReplyPlan,
+    private readonly plan: ReplyPlan<Schema>,
     spell: Spell,
   ) {
     this.#cursor = new Cursor(spell);
@@ -30,7 +31,7 @@ export class ReplyParser {
   }
 
   /** No text ends the input. */
-  feed(text?: string): Piece[] {
+  feed(text?: string): Piece<Schema>[] {
     this.#cursor.feed(text);
     try {
       this.#reading.next();
@@ -50,9 +51,9 @@ export class ReplyParser {
   }
 
   /** Every way in which a call can begin after `before`, up to the text that follows its name. */
-  #heads(before: string): Heads {
+  #heads(before: string): Heads<Schema> {
     const { spell } = this.#cursor;
-    const heads: Heads = new Map();
+    const heads: Heads<Schema> = new Map();
     for (const form of callForms(this.plan.dialect)) {
       const [lead, afterName] = [spell(before + form.lead), spell(form.afterName)];
       for (const tool of this.plan.tools) heads.set(lead + tool.name + afterName, { tool, form });
@@ -94,11 +95,11 @@ export class ReplyParser {
     return false;
   }
 
-  *#calls(firstHeads: Heads): Reading {
+  *#calls(firstHeads: Heads<Schema>): Reading {
     this.phase = "calls";
     const cursor = this.#cursor;
     const { codec, separator } = this.plan.dialect;
-    const laterHeads: Heads = separator === undefined ? new Map() : this.#heads(separator);
+    const laterHeads: Heads<Schema> = separator === undefined ? new Map() : this.#heads(separator);
     for (let heads = firstHeads; ; heads = laterHeads) {
       const call = heads.get((yield* cursor.take([...heads.keys()])) ?? "");
       if (!call && heads === firstHeads) throw new Incomplete();
@@ -107,7 +108,7 @@ export class ReplyParser {
       for (const { slot, after } of call.form.rest) {
         // The model's own id is not used: it may repeat an earlier one.
         if (slot === "ID") yield* cursor.takeWhile(/[a-zA-Z0-9]/);
-        else yield* codec.read(cursor, call.tool.schema, this.#emitter("arguments"));
+        else yield* codec.read(cursor, call.tool.schema.types, this.#emitter("arguments"));
         yield* cursor.expect(after);
       }
       this.#pieces.push({ type: "call-end" });
@@ -116,7 +117,7 @@ export class ReplyParser {
 }
 
 /** The arguments, as compact JSON, of the whole calls that `text` starts with. */
-export function readCallsFrom(text: string, dialect: Dialect, tools: CallableTool[]): string[] {
+export function readCallsFrom(text: string, dialect: Dialect, tools: CallableTool<Typed>[]): string[] {
   const parser = new ReplyParser(
     { dialect, tools, reasoning: undefined, parallelCalls: true, answer: "none" },
     (markup) => markup,

@@ -3,6 +3,7 @@ import type { Engine, GenerateRequest } from "../engine/engine.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
 import { LlamaloopError } from "../errors.js";
 import { Assembler } from "./assembler.js";
+import { Jobs } from "./compose/jobs.js";
 import { spellWith } from "./cursor.js";
 import { ReplyParser } from "./parser.js";
 import type { ReplyPlan } from "./plan.js";
@@ -12,6 +13,8 @@ import type { ChatEvent, Logprob, Timings, TokenLogprob, Usage } from "./types.j
 export const MAX_RETRIES = 4;
 /** A greedy model would write the same wrong value again. */
 const RETRY_TEMPERATURE = 0.7;
+
+type Outcome = "stop" | "length" | "over-budget";
 
 export interface ReplyJob {
   plan: ReplyPlan;
@@ -69,7 +72,13 @@ export class ReplyRun {
     const assembler = this.#assembler;
     let ending: "stop" | "length" | undefined;
     while (!ending) {
-      const outcome = yield* this.#pass();
+      let outcome: Outcome;
+      try {
+        Jobs.streams++;
+        outcome = yield* this.#pass();
+      } finally {
+        Jobs.streams--;
+      }
       const { violation } = assembler;
       if (violation) {
         if (violation.resumeAt === undefined || this.#timings.retries === MAX_RETRIES) {
@@ -123,7 +132,7 @@ export class ReplyRun {
     };
   }
 
-  async *#pass(): AsyncGenerator<ChatEvent, "stop" | "length" | "over-budget"> {
+  async *#pass(): AsyncGenerator<ChatEvent, Outcome> {
     const { vocabulary, facts } = this.engine;
     const [assembler, kept, usage] = [this.#assembler, this.#kept, this.#usage];
     const parser = new ReplyParser(this.job.plan, spellWith(vocabulary));
@@ -148,8 +157,10 @@ export class ReplyRun {
           if (logprobs) assembler.logprobs.push(logprobOf(vocabulary, token, logprobs));
           const text = decoder.decode(token);
           // A token that also finished something else cannot be taken back.
-          for (const [n, piece] of parser.feed(text).entries())
-            assembler.add(piece, kept.length + Math.min(n, 1));
+          for (const [n, piece] of parser.feed(text).entries()) {
+            const checking = assembler.add(piece, kept.length + Math.min(n, 1));
+            if (checking) await checking;
+          }
           kept.push(token);
           usage.completionTokens++;
           if (parser.phase === "reasoning") {
@@ -162,8 +173,8 @@ export class ReplyRun {
       }
     }
     if (isOverBudget) return "over-budget";
-    if (!isOver()) for (const piece of parser.feed()) assembler.add(piece, kept.length);
-    assembler.end(finish === "stop" && !isOver());
+    if (!isOver()) for (const piece of parser.feed()) await assembler.add(piece, kept.length);
+    await assembler.end(finish === "stop" && !isOver());
     for (const event of assembler.take()) yield event;
     if (assembler.stopString !== undefined) return "stop";
     if (finish === "stop" && parser.isCut)

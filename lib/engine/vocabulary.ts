@@ -13,6 +13,12 @@ export interface ReservedMatch {
   token: number;
 }
 
+/** What a vocabulary is built from, as data that can cross to another thread. */
+export interface VocabularySeed {
+  facts: Pick<ModelFacts, "pieceBytes" | "pieceOffsets" | "tokenAttributes">;
+  markup: string;
+}
+
 /** Token bytes, and the reserved tokens: those that only a template or a grammar may ask for. */
 export class Vocabulary {
   readonly size: number;
@@ -22,15 +28,28 @@ export class Vocabulary {
   /** The lengths of reserved texts, longest first, by first character. */
   readonly #lengths = new Map<string, number[]>();
   #firstCharacters = /$^/g;
+  #markup = "";
 
-  constructor(private readonly facts: ModelFacts) {
+  constructor(private readonly facts: VocabularySeed["facts"]) {
     const { buffer, byteOffset, length } = facts.pieceBytes;
     this.#bytes = Buffer.from(buffer, byteOffset, length);
     this.size = facts.tokenAttributes.length;
   }
 
+  static from({ facts, markup }: VocabularySeed): Vocabulary {
+    const vocabulary = new Vocabulary(facts);
+    vocabulary.reserve(markup);
+    return vocabulary;
+  }
+
+  get seed(): VocabularySeed {
+    const { pieceBytes, pieceOffsets, tokenAttributes } = this.facts;
+    return { facts: { pieceBytes, pieceOffsets, tokenAttributes }, markup: this.#markup };
+  }
+
   /** Reserves control tokens, and those added tokens, such as `<tool_call>`, that occur in `markup`. */
   reserve(markup: string): Int32Array {
+    this.#markup = markup;
     this.facts.tokenAttributes.forEach((attributes, token) => {
       if (!(attributes & (CONTROL | UNKNOWN | USER_DEFINED))) return;
       const text = this.text(token);

@@ -3,7 +3,8 @@
 import { z } from "zod";
 import type { Format, SamplingOptions } from "../chat/types.js";
 import { invalidField, LlamaloopError, unsupportedField } from "../errors.js";
-import { isObject, parseJson } from "../json.js";
+import { inTurns } from "../event-loop.js";
+import { isObject, readPlain } from "../json.js";
 
 const UNSUPPORTED = { unsupported: true };
 
@@ -51,9 +52,9 @@ export function parseFields<T>(shape: z.ZodType<T>, body: unknown): T {
   throw (isUnsupported ? unsupportedField : invalidField)(param, issue?.message ?? "is not valid");
 }
 
-export function parseBody(bytes: Uint8Array): unknown {
+export async function parseBody(bytes: Uint8Array): Promise<unknown> {
   try {
-    return parseJson(new TextDecoder().decode(bytes));
+    return await inTurns(readPlain(new TextDecoder().decode(bytes)));
   } catch (error) {
     const problem = error instanceof RangeError ? "is too complex" : "is not valid JSON";
     throw new LlamaloopError("invalid_request", `body: ${problem}: ${(error as Error).message}`, {

@@ -25,7 +25,7 @@ export interface ReplyWriter {
 export interface Translation {
   model: string | undefined;
   stream: boolean;
-  /** One for each choice. */
+  /** One for each choice. Those of a chat differ only in their sampling. */
   requests: (ChatRequest | CompletionRequest)[];
   keepAliveMs?: number | undefined;
   /** Refuse a model that cannot reason, where other requests would just get no reasoning. */

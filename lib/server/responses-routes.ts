@@ -72,7 +72,10 @@ export function responsesRoutes(service: Service): Router {
       const { model, requests } = translateResponse(body, storedMemory(service, call.scope));
       return service.withModel(call, { model }, async (lease) => ({
         object: "response.input_tokens",
-        input_tokens: await lease.model.countTokens({ ...requests[0], scope: call.scope }),
+        input_tokens: await lease.model.countTokens(
+          { ...requests[0], scope: call.scope },
+          call.controller.signal,
+        ),
       }));
     }),
   );

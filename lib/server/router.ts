@@ -12,7 +12,7 @@ function anthropicRoutes(service: Service): Router {
   const countTokens = routes.handle(({ call, body }) => {
     const { model, request } = translateCount(body);
     return service.withModel(call, { model }, async (lease) => ({
-      input_tokens: await lease.model.countTokens({ ...request, scope: call.scope }),
+      input_tokens: await lease.model.countTokens({ ...request, scope: call.scope }, call.controller.signal),
     }));
   });
   return Router()

@@ -125,12 +125,13 @@ export class Service {
         throw unsupportedField("think", `"${name}" does not support thinking`);
       }
       setMaxListeners(0, signal);
+      let preparing: ReturnType<typeof model.prepare> | undefined;
       const choices = await Promise.all(
-        translation.requests.map((request) =>
-          "messages" in request
-            ? model.chat({ ...request, scope }, signal)
-            : model.complete({ ...request, scope }, signal),
-        ),
+        translation.requests.map(async (request) => {
+          if (!("messages" in request)) return model.complete({ ...request, scope }, signal);
+          preparing ??= model.prepare({ ...request, scope }, signal);
+          return (await preparing)(request.sampling);
+        }),
       );
       signal.throwIfAborted();
       const fingerprint = `fp_${model.engine.fingerprint.slice(0, 12)}`;

@@ -30,6 +30,7 @@ interface Lane {
 /** The Responses protocol on one WebSocket. It knows frames, not the socket. */
 export class SocketSession {
   readonly #lanes = new Map<string | undefined, Lane>();
+  #received = Promise.resolve();
   #isClosed = false;
 
   constructor(
@@ -42,10 +43,16 @@ export class SocketSession {
     ) => ReturnType<Sink["send"]>,
   ) {}
 
-  receive(bytes: Uint8Array): void {
+  /** Frames take effect in order, although a large one is read over several turns of the event loop. */
+  receive(bytes: Uint8Array): Promise<void> {
+    this.#received = this.#received.then(() => this.#read(bytes));
+    return this.#received;
+  }
+
+  async #read(bytes: Uint8Array): Promise<void> {
     let laneId: string | undefined;
     try {
-      const body = parseBody(bytes);
+      const body = await parseBody(bytes);
       laneId = laneIdOf(body);
       const { type, response_id } = parseFields(Envelope, body);
       if (type === "response.cancel") {

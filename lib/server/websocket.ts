@@ -75,7 +75,11 @@ export class SocketServer {
       peer.pause();
       return signal && once(socket, "drain", { signal }).then(() => {});
     };
-    socket.setMaxListeners(0).on("drain", () => peer.resume());
+    let unread = 0;
+    const resume = (): void => {
+      if (unread === 0 && !socket.writableNeedDrain) peer.resume();
+    };
+    socket.setMaxListeners(0).on("drain", resume);
     const session = new SocketSession(this.service, scope, send);
 
     let missed = 0;
@@ -86,7 +90,13 @@ export class SocketServer {
     peer.on("pong", () => {
       missed = 0;
     });
-    peer.on("message", (data: Buffer) => session.receive(data));
+    peer.on("message", async (data: Buffer) => {
+      // Frames must not pile up behind one that takes long to read.
+      if (++unread > 1) peer.pause();
+      await session.receive(data);
+      unread--;
+      resume();
+    });
     // A protocol error closes the connection by itself.
     peer.on("error", () => {});
     peer.on("close", () => {

@@ -1,23 +1,30 @@
-// The server, in a process that overheads.js can question. "scripted" replaces the engine's output.
+// The server, in a process that a benchmark can question. The mode "scripted" replaces the engine's
+// output. "paced" does too, with a token every 5 ms and room for a million.
 
 import { monitorEventLoopDelay } from "node:perf_hooks";
-import { setImmediate as nextStep } from "node:timers/promises";
+import { setImmediate as nextStep, setTimeout as sleep } from "node:timers/promises";
 import { Reply } from "../../dist/chat/fold.js";
+import { ChatModel } from "../../dist/chat/model.js";
+import { modelCard } from "../../dist/models/card.js";
 import { ModelPool } from "../../dist/models/pool.js";
 import { Server } from "../../dist/server/server.js";
 import { Service } from "../../dist/server/service.js";
 import { median } from "./workloads.js";
 
 const [path, mode] = process.argv.slice(2);
-const pool = new ModelPool({ context: 2048, levers: { drafts: false } });
+const pool = new ModelPool();
 const service = new Service(pool);
-const { loaded: model } = await pool.add({ name: "model", path });
+const local = { name: "model", path };
+const room = mode === "paced" ? { context: 1 << 20, describeOnly: true } : { context: 2048 };
+const model = await ChatModel.load(path, { ...room, levers: { drafts: false } });
+pool.share(local, model, await modelCard(local, model));
 
-if (mode === "scripted") {
+if (mode !== "real") {
   const [token] = await model.engine.tokenize([" the"]);
   // One token for each turn of the event loop, as a real engine delivers them.
   model.engine.generate = async function* ({ maxTokens }) {
-    for (let i = 0; i < maxTokens; i++) yield await nextStep({ tokens: [token] });
+    for (let i = 0; i < maxTokens; i++)
+      yield await (mode === "paced" ? sleep(5, { tokens: [token] }) : nextStep({ tokens: [token] }));
   };
 }
 
@@ -37,8 +44,17 @@ async function firstTokenWithoutTransport() {
 const delay = monitorEventLoopDelay({ resolution: 10 });
 delay.enable();
 // The histogram includes its own interval.
-process.on("message", async (question) =>
-  process.send(question === "delay" ? delay.percentile(99) / 1e6 - 10 : await firstTokenWithoutTransport()),
-);
+const ANSWERS = {
+  library: firstTokenWithoutTransport,
+  delay: () => delay.percentile(99) / 1e6 - 10,
+  async pause() {
+    await sleep(25);
+    const longest = delay.max / 1e6 - 10;
+    delay.reset();
+    return sleep(25, longest);
+  },
+  memory: () => process.resourceUsage().maxRSS / 1024,
+};
+process.on("message", async (question) => process.send(await ANSWERS[question]()));
 service.state = "ready";
 process.send((await Server.listen(service, { port: 0, host: "127.0.0.1" })).url);

@@ -143,3 +143,7 @@ export const REASONING_STYLES: ReasoningStyle[] = [
   { open: "<|inner_prefix|>", close: "<|inner_suffix|>" },
   { open: "<think>", close: "</think>", hint: "think>" },
 ];
+
+/** Dialects hold functions, so another thread is told of one by its place in the list. */
+export const dialectIndex = (dialect: Dialect): number => DIALECTS.indexOf(dialect);
+export const dialectAt = (index: number): Dialect => DIALECTS[index] ?? GENERIC;

@@ -2,7 +2,14 @@ import type { Exact } from "../../json.js";
 import type { Cursor, Reading } from "../cursor.js";
 import type { TurnCall } from "../history.js";
 import type { Lark } from "../lark.js";
+import type { JsonType, Loose } from "../schema/loose.js";
 import type { ValueSchema } from "../schema/schema.js";
+
+/** The types that each of a tool's arguments may have. */
+export interface ArgumentTypes {
+  listed: Map<string, JsonType[]>;
+  others: JsonType[];
+}
 
 /** How a call's arguments are written. */
 export interface Codec {
@@ -13,8 +20,10 @@ export interface Codec {
   write(values: Map<string, Exact>): string;
   /** A Lark expression for the arguments. It tells `schema` about whatever it cannot enforce. */
   grammar(lark: Lark, schema: ValueSchema): string;
+  /** For a codec whose `read` cannot tell a value's type from its text. */
+  argumentTypes?(schema: Loose): ArgumentTypes;
   /** Reads the arguments and emits them, as they come, as JSON text. */
-  read(cursor: Cursor, schema: ValueSchema, emit: (json: string) => void): Reading;
+  read(cursor: Cursor, types: ArgumentTypes | undefined, emit: (json: string) => void): Reading;
 }
 
 /** One model family's way of writing calls. The grammar, the parser and the writer all follow it. */

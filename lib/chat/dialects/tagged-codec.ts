@@ -4,10 +4,9 @@ import { type Exact, escapeJson, parseExact, SPACED_JSON, toPlain, writeValue } 
 import { type Cursor, Incomplete, type Reading } from "../cursor.js";
 import { either, except, quote } from "../lark.js";
 import { branches, type JsonType, type Loose, objectShape, typeOf } from "../schema/loose.js";
-import type { ValueSchema } from "../schema/schema.js";
 import { rawString } from "../schema/string-grammar.js";
 import { JSON_SYNTAX, ValueGrammar } from "../schema/value-grammar.js";
-import type { Codec } from "./dialect.js";
+import type { ArgumentTypes, Codec } from "./dialect.js";
 import { WORD_AS_JSON } from "./literal-codec.js";
 
 interface TaggedFormat {
@@ -59,16 +58,18 @@ export function taggedCodec({ member, stringMember = member, pythonWords }: Tagg
     return either(options);
   }
 
-  function* readMember(cursor: Cursor, schema: ValueSchema, emit: (json: string) => void): Reading {
+  function* readMember(
+    cursor: Cursor,
+    allowed: ArgumentTypes | undefined,
+    emit: (json: string) => void,
+  ): Reading {
     let key = "";
     const opener = yield* cursor.streamUntil([beforeString, beforeOther], (text) => {
       key += text;
     });
     if (opener === undefined) throw new Incomplete();
     yield* cursor.expect(opener);
-    const root = schema.loosened();
-    const shape = objectShape(root, root);
-    const types = new Set(branches(shape.properties.get(key) ?? shape.others, root).map(({ type }) => type));
+    const types = new Set(allowed?.listed.get(key) ?? allowed?.others);
     if (marksStrings && opener === beforeOther) types.delete("string");
     emit(`${JSON.stringify(key)}: `);
     if (types.has("string") && (marksStrings || types.size === 1)) {
@@ -109,11 +110,19 @@ export function taggedCodec({ member, stringMember = member, pythonWords }: Tagg
         otherMember: (_, taken, node) => memberGrammar(grammar, node, otherKey(taken)),
       });
     },
-    *read(cursor, schema, emit) {
+    argumentTypes(root) {
+      const { properties, others } = objectShape(root, root);
+      const typesOf = (node: Loose | false): JsonType[] => branches(node, root).map(({ type }) => type);
+      return {
+        listed: new Map(Array.from(properties, ([name, node]) => [name, typesOf(node)])),
+        others: typesOf(others),
+      };
+    },
+    *read(cursor, types, emit) {
       emit("{");
       for (let isFirst = true; yield* cursor.skip(beforeKey); isFirst = false) {
         if (!isFirst) emit(", ");
-        yield* readMember(cursor, schema, emit);
+        yield* readMember(cursor, types, emit);
       }
       emit("}");
     },

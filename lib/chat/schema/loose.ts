@@ -141,7 +141,7 @@ export function splitsExactly(node: Loose, root: Loose): boolean {
 
 export interface ObjectShape {
   properties: Map<string, Loose | false>;
-  required: string[];
+  required: Set<string>;
   /** For keys that are not listed. */
   others: Loose | false;
   isExact: boolean;
@@ -159,7 +159,7 @@ export function branchShape({
   const others = patterned.length > 1 ? { anyOf: patterned } : (patterned[0] ?? false);
   const listed = new Map(properties);
   for (const name of required) if (!listed.has(name)) listed.set(name, others);
-  return { properties: listed, required, others, isExact: !patternProperties };
+  return { properties: listed, required: new Set(required), others, isExact: !patternProperties };
 }
 
 /** One list of properties for all the objects that `node` allows, for notations that have no other form. */
@@ -175,7 +175,7 @@ export function objectShape(node: Loose, root: Loose): ObjectShape {
     properties: new Map(
       [...names].map((name) => [name, union(shapes.map(({ properties }) => properties.get(name)))]),
     ),
-    required: [...names].filter((name) => shapes.every(({ required }) => required.includes(name))),
+    required: new Set([...names].filter((name) => shapes.every(({ required }) => required.has(name)))),
     others: union(shapes.map(({ others }) => others)),
     isExact:
       shapes.length === 1 &&

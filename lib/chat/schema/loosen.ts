@@ -38,11 +38,16 @@ const FORMATS = new Set([
   "uri",
 ]);
 
+/** `SchemaSource` explains the fields. */
 export interface Loosening {
-  /** Keywords that llguidance refused, by node. */
-  refused: Map<SchemaObject, Set<string>>;
-  /** Keeps types and structure only: the last resort when it refuses a combination. */
+  refused: Set<string> | undefined;
   isCoarse: boolean;
+}
+
+/** One keyword of `node` as a schema of its own. Its JSON is its key among the refused. */
+export function scalarSchema(node: SchemaObject, keyword: string): Loose {
+  const type = /Length|pattern|format/.test(keyword) ? "string" : /Items/.test(keyword) ? "array" : "number";
+  return { type, [keyword]: node[keyword] };
 }
 
 /** A schema that no value satisfies is the reason why. */
@@ -127,7 +132,8 @@ export class Loosener {
     for (const keyword of SCALAR_KEYWORDS) {
       const value = node[keyword];
       if (value === undefined || (keyword === "format" && !FORMATS.has(String(value)))) continue;
-      if (this.loosening.isCoarse || this.loosening.refused.get(node)?.has(keyword)) this.isExact = false;
+      const { isCoarse, refused } = this.loosening;
+      if (isCoarse || refused?.has(JSON.stringify(scalarSchema(node, keyword)))) this.isExact = false;
       else Object.assign(loose, { [keyword]: value });
     }
   }
@@ -175,8 +181,7 @@ export class Loosener {
     if (required.length > 0) loose.required = required;
 
     const isPatterned = node.patternProperties !== undefined;
-    const dropsPatterns =
-      isPatterned && (this.loosening.isCoarse || this.loosening.refused.get(node)?.has("patternProperties"));
+    const dropsPatterns = isPatterned && this.loosening.refused !== undefined;
     if (isPatterned && !dropsPatterns)
       loose.patternProperties = asLoose(this.#children(node, "patternProperties"));
     const unlisted = required.find((name) => !properties?.has(name));

@@ -7,6 +7,7 @@ import {
   type Loose,
   type ObjectShape,
   objectShape,
+  REF_PREFIX,
   referent,
   splitsExactly,
 } from "./loose.js";
@@ -66,11 +67,26 @@ export const JSON_SYNTAX: ValueSyntax = {
   },
 };
 
+/** The members of `$defs` that the JSON `text` leads to. All of them in every rule would be quadratic. */
+function definitionsFor(text: string, root: Loose): string[] {
+  const members = new Map([["", text]]);
+  // A map's loop also visits what is added during it.
+  for (const member of members.values()) {
+    for (const rest of member.split(`"$ref":"${REF_PREFIX}`).slice(1)) {
+      const name = rest.slice(0, rest.indexOf('"'));
+      const definition = root.$defs?.get(name);
+      if (definition && !members.has(name)) members.set(name, `"${name}":${stringifyExact(definition)}`);
+    }
+  }
+  return [...members.values()].slice(1);
+}
+
 /** `node` in llguidance's `%json`: keys in the schema's order, and no whitespace to get lost in. */
 export function jsonRule(lark: Lark, node: Loose, root: Loose): string {
   const { $defs, ...own } = node;
   const text = stringifyExact(own);
-  const definitions = text.includes('"$ref"') && root.$defs ? `"$defs":${stringifyExact(root.$defs)}` : "";
+  const reached = definitionsFor(text, root);
+  const definitions = reached.length > 0 ? `"$defs":{${reached.join()}}` : "";
   return lark.rule(`%json {${[text.slice(1, -1), definitions, JSON_OPTIONS].filter(Boolean).join()}}`);
 }
 
@@ -177,7 +193,7 @@ export class ValueGrammar {
     const { lark } = this;
     const members = [...properties]
       .flatMap(([name, node]) =>
-        node ? [{ isRequired: required.includes(name), rule: syntax.member(this, name, node) }] : [],
+        node ? [{ isRequired: required.has(name), rule: syntax.member(this, name, node) }] : [],
       )
       .sort((a, b) => Number(b.isRequired) - Number(a.isRequired));
     const tracked = members.slice(0, TRACKED_KEYS);

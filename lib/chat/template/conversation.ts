@@ -111,9 +111,9 @@ export function templateInput(
       name,
       tool_call_id: id,
     }));
-    if (can.showsResults) messages.push(...results);
-    else if (results.length > 0) {
-      addUserText(paragraphs(...results.map(({ name, content }) => resultAsText(name, content))));
+    for (const result of results) {
+      if (can.showsResults) messages.push(result);
+      else addUserText(resultAsText(result.name, result.content));
     }
   }
   if (tools.length === 0 || !can.listsTools) return { messages };

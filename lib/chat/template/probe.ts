@@ -6,7 +6,8 @@ import { DIALECTS, GENERIC, REASONING_STYLES } from "../dialects/catalog.js";
 import { callLeads, type Dialect, type ReasoningStyle } from "../dialects/dialect.js";
 import { type History, type TurnCall, userTurn } from "../history.js";
 import { readCallsFrom } from "../parser.js";
-import { ToolSchema } from "../schema/schema.js";
+import { ValueSchema } from "../schema/schema.js";
+import { toolSchema } from "../schema/source.js";
 import { type Abilities, NO_ABILITIES, templateInput } from "./conversation.js";
 
 export interface TemplateTraits {
@@ -50,7 +51,8 @@ function exchange(calls: TurnCall[], content = ""): History {
 /** Whether `dialect` reads `calls` back from the text that follows the question. */
 function readsBack(dialect: Dialect, rendered: string, calls: TurnCall[]): boolean {
   const reply = rendered.slice(rendered.lastIndexOf("ProbeQuestion"));
-  const tools = [{ name: "probe_tool", schema: new ToolSchema(PARAMETERS, "probe") }];
+  const types = dialect.codec.argumentTypes?.(new ValueSchema(toolSchema(TOOL.function)).loosened());
+  const tools = [{ name: "probe_tool", schema: { types } }];
   const expected = calls.map((sample) => stringifyExact(sample.arguments)).join();
   return callLeads(dialect).some((lead) => {
     const start = reply.lastIndexOf(lead, reply.indexOf("probe_tool"));

@@ -26,7 +26,7 @@ export class ChatTemplate {
 
   constructor(
     readonly source: string,
-    private readonly specialTokens: { bos_token: string; eos_token: string },
+    readonly specialTokens: { bos_token: string; eos_token: string },
   ) {
     this.#jinja = new Jinja(source);
     this.traits = probeTemplate(source, (input) => this.#render(input));

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { ChatRequest, Tool } from "../../chat/types.js";
 import { invalidField, LlamaloopError, unsupportedField } from "../../errors.js";
-import { isObject } from "../../json.js";
+import { isObject, jsonText } from "../../json.js";
 import {
   effortOf,
   FormatField,
@@ -146,8 +146,8 @@ function listedItem(item: Frame, id: string): Frame {
   };
 }
 
-const messagesOf = (items: Frame[]): ChatRequest["messages"] =>
-  parseFields(z.object({ input: z.array(ItemField) }), { input: items }).input;
+const Items = z.object({ input: z.array(ItemField) });
+const messagesOf = (items: Frame[]): ChatRequest["messages"] => parseFields(Items, { input: items }).input;
 
 export interface ResponseTranslation extends Translation {
   requests: [ChatRequest];
@@ -185,7 +185,9 @@ export function translateResponse(body: unknown, memory: ResponseMemory): Respon
     key,
     (isObject(body) ? body[key] : undefined) ?? absent,
   ]);
-  const sizeOf = (value: unknown): number => JSON.stringify(value).length;
+  // Any part of the body keeps the text of all of it alive.
+  const referenced = items.filter((item, i) => item !== fields.input?.[i]);
+  const ownCharacters = referenced.reduce((sum, item) => sum + jsonText(item).length, jsonText(body).length);
 
   function writer(model: string): ResponseWriter {
     const base = { id, object: "response", created_at: unixTime(), model, ...Object.fromEntries(echoed) };
@@ -193,7 +195,7 @@ export function translateResponse(body: unknown, memory: ResponseMemory): Respon
     const written = new ResponseWriter(base, names, fields.generate === false, () => {
       Object.assign(record, {
         isRunning: false,
-        characters: record.characters + sizeOf(written.whole().output),
+        characters: record.characters + JSON.stringify(written.whole().output).length,
       });
       memory.keep(record, isStored);
     });
@@ -202,7 +204,7 @@ export function translateResponse(body: unknown, memory: ResponseMemory): Respon
       snapshot: () => written.whole(),
       input: items.map((item, i) => listedItem(item, itemId("msg", id, `i${i}`))),
       history,
-      characters: (parent?.characters ?? 0) + sizeOf(items) + sizeOf(echoed),
+      characters: (parent?.characters ?? 0) + ownCharacters,
       isRunning: true,
     };
     memory.keep(record, isStored);

@@ -1,0 +1,168 @@
+import { randomUUID } from "node:crypto";
+import type { Span } from "../../engine/addon.js";
+import type { Vocabulary } from "../../engine/vocabulary.js";
+import { invalidField, messageOf, unsupportedField } from "../../errors.js";
+import { type Exact, escapeJson, parseExact, SPACED_JSON, toExact, writeValue } from "../../json.js";
+import { type History, normalizeHistory, paragraphs, type Turn, userTurn } from "../history.js";
+import type { ReplyPlan } from "../plan.js";
+import { type ChatTemplate, promptSpans, unguarded } from "../template/template.js";
+import type { Message, Reasoning } from "../types.js";
+
+/** No tokenizer averages more characters a token than this on text that is worth sending. */
+const CHARACTERS_PER_TOKEN = 32;
+const ALWAYS_TOKENIZED = 1 << 20;
+const HINT_CHARACTERS = 32_768;
+const STAND_IN = randomUUID();
+
+/** What a request's prompt is made from. Schemas, arguments and variables are JSON text. */
+export interface PromptSource {
+  messages: Message[];
+  tools: { name: string; description: string; parameters: string }[];
+  /** Set when the answer must be JSON. */
+  answer: { schema: string | undefined } | undefined;
+  reasoning: Reasoning | undefined;
+  variables: string;
+}
+
+/** Text that is ready for the tokenizer. */
+export interface SplitText {
+  text: string;
+  spans: Span[];
+  /** Below 1, the text is far past the context, and this is only that much of it. */
+  share: number;
+}
+
+export interface RenderedPrompt extends SplitText {
+  /** The start of the reply, if the last message was the assistant's. */
+  prefill: string;
+  reasoning: ReplyPlan["reasoning"];
+  hasCalls: boolean;
+  /** The start of the text that the system message and the tools alone decide, if it was asked for. */
+  stableText: string;
+  /** Recent input as it would look inside a JSON string, where an edit or a quotation repeats it. */
+  escapedInput: string;
+}
+
+function parseField(param: string, json: string): Exact {
+  try {
+    return parseExact(json);
+  } catch (error) {
+    throw invalidField(param, messageOf(error));
+  }
+}
+
+/** A model that has not seen the schema writes worse values under it, and is prone to loop. */
+function answerInstruction({ answer }: PromptSource): string {
+  if (!answer) return "";
+  if (answer.schema === undefined) return "Give your answer as a JSON object.";
+  const schema = writeValue(parseField("response_format", answer.schema), SPACED_JSON);
+  return `Give your answer as JSON that matches this schema:\n${schema}`;
+}
+
+function escapedInput({ turns }: History): string {
+  const texts = turns.flatMap((turn) =>
+    turn.role === "user" ? [turn.content] : turn.calls.map(({ result }) => result ?? ""),
+  );
+  const changed = texts.slice(-16).filter((text) => /["\\\n\t]/.test(text));
+  return escapeJson(changed.join("\n").slice(-HINT_CHARACTERS));
+}
+
+/** One request under a template. Its texts are still guarded; see `ChatTemplate.renderer`. */
+class Conversation {
+  readonly history: History;
+  readonly prefill: string;
+  readonly isReasoningOff: boolean;
+  readonly render: (history: History) => string;
+
+  constructor(template: ChatTemplate, vocabulary: Vocabulary, source: PromptSource) {
+    const history = normalizeHistory(source.messages, template.traits.reasoning);
+    history.system = paragraphs(history.system, answerInstruction(source));
+    const last = history.turns.at(-1);
+    this.prefill =
+      last?.role === "assistant" && last.calls.length === 0 ? (history.turns.pop()?.content ?? "") : "";
+    this.history = history;
+
+    const { effort, budgetTokens } = source.reasoning ?? {};
+    const enabled = this.prefill || budgetTokens === 0 ? false : source.reasoning?.enabled;
+    const variables = {
+      enable_thinking: enabled,
+      thinking: enabled,
+      reasoning_effort: effort ?? (enabled === false ? "low" : undefined),
+      ...Object.fromEntries(parseField("chat_template_kwargs", source.variables) as Map<string, Exact>),
+    };
+    this.isReasoningOff = enabled === false || variables.enable_thinking === false;
+    const tools = source.tools.map((tool) =>
+      toExact({ type: "function", function: { ...tool, parameters: parseField("tools", tool.parameters) } }),
+    );
+    this.render = template.renderer(vocabulary, tools, variables);
+  }
+
+  /** The prompt with these turns instead, up to where the user's next message would stand. */
+  beforeUserText(turns: Turn[]): string {
+    const probe = this.render({ system: this.history.system, turns: [...turns, userTurn(STAND_IN)] });
+    return probe.slice(0, Math.max(0, probe.indexOf(STAND_IN)));
+  }
+}
+
+/** Turns requests into text for one model's tokenizer. */
+export class Renderer {
+  constructor(
+    protected readonly vocabulary: Vocabulary,
+    private readonly contextTokens: number,
+    private readonly chatTemplate: ChatTemplate | undefined,
+  ) {}
+
+  /** To be counted or shown, a prompt is given whole however long it is. */
+  prompt(source: PromptSource, use: "generate" | "generate-and-share" | "inspect"): RenderedPrompt {
+    const { reasoning: style, dialect } = this.#template().traits;
+    const conversation = new Conversation(this.#template(), this.vocabulary, source);
+    const { history, prefill, isReasoningOff } = conversation;
+    let text = conversation.render(history);
+
+    let reasoning: ReplyPlan["reasoning"];
+    if (style && text.trimEnd().endsWith(style.open)) {
+      if (isReasoningOff) text += style.close;
+      else reasoning = { style, state: "open" };
+    } else if (
+      style &&
+      !isReasoningOff &&
+      !text.trimEnd().endsWith(dialect.answerOpen ? style.open : style.close)
+    ) {
+      reasoning = { style, state: "optional" };
+    }
+    const split = this.split(text, use === "inspect");
+    const isShared =
+      use === "generate-and-share" && split.share === 1 && (history.system || source.tools.length > 0);
+    return {
+      ...split,
+      prefill,
+      reasoning,
+      hasCalls: history.turns.some(({ calls }) => calls.length > 0),
+      stableText: isShared ? unguarded(conversation.beforeUserText([])) : "",
+      escapedInput: escapedInput(history),
+    };
+  }
+
+  /** The next turn's prompt, up to the user's text, after the model has written this. */
+  nextTurn(source: PromptSource, text: string, reasoning: string): SplitText {
+    const conversation = new Conversation(this.#template(), this.vocabulary, source);
+    const answer: Turn = { role: "assistant", content: conversation.prefill + text, reasoning, calls: [] };
+    return this.split(conversation.beforeUserText([...conversation.history.turns, answer]));
+  }
+
+  /** Trusted text: reserved tokens' text becomes those tokens. */
+  split(text: string, isWhole = false): SplitText {
+    const most = this.contextTokens * CHARACTERS_PER_TOKEN;
+    const part = isWhole || text.length <= Math.max(most, ALWAYS_TOKENIZED) ? text : text.slice(0, most / 4);
+    const share = part === text ? 1 : part.length / text.length;
+    return { text: unguarded(part), spans: promptSpans(this.vocabulary, part), share };
+  }
+
+  #template(): ChatTemplate {
+    if (this.chatTemplate) return this.chatTemplate;
+    throw unsupportedField(
+      "model",
+      "it has no chat template; give one with --chat-template, or use /v1/completions",
+    );
+  }
+}
