@@ -1,6 +1,7 @@
 # The addon, and beside it every library that it loads, so that the folder can be moved.
 
-add_library(addon SHARED native/addon.cpp ${CMAKE_JS_SRC})
+file(GLOB addon_sources CONFIGURE_DEPENDS native/addon/*.cpp)
+add_library(addon SHARED ${addon_sources} ${CMAKE_JS_SRC})
 target_include_directories(addon SYSTEM PRIVATE ${CMAKE_JS_INC})
 target_compile_definitions(addon PRIVATE NAPI_VERSION=9 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_CPP_EXCEPTIONS_ALL
                                          NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)

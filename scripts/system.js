@@ -2,7 +2,7 @@
 // `npm ci`, so it imports nothing from node_modules.
 
 import { spawnSync } from "node:child_process";
-import { readdirSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 
 export function output(command, ...args) {
   const result = spawnSync(command, args, { encoding: "utf8", maxBuffer: 1 << 26 });
@@ -45,6 +45,18 @@ function hasLibclang() {
 export const has = (command) =>
   output(process.platform === "win32" ? "where" : "which", command) !== undefined;
 
+/** llama.cpp uses VK_EXT_layer_settings, which the headers of Debian 12 and Ubuntu 22.04 lack. */
+function hasVulkan() {
+  const sdk = process.env.VULKAN_SDK;
+  const headers = (sdk ? [sdk] : ["/usr/local", "/usr"]).map(
+    (root) => `${root}/include/vulkan/vulkan_core.h`,
+  );
+  const header = headers.find(existsSync);
+  return Boolean(
+    header && readFileSync(header, "utf8").includes("VK_EXT_layer_settings") && (sdk || has("glslc")),
+  );
+}
+
 export const NEEDS = {
   compiler: {
     name: "a C++ compiler and make",
@@ -82,13 +94,13 @@ export const NEEDS = {
     advice: "put its nvcc on PATH",
   },
   vulkan: {
-    name: "the Vulkan SDK",
-    isPresent: () => Boolean(process.env.VULKAN_SDK) || has("glslc"),
+    name: "the Vulkan SDK 1.3.272 or later",
+    isPresent: hasVulkan,
     packages: {
       "apt-get": "libvulkan-dev glslc spirv-headers",
       dnf: "vulkan-devel glslc spirv-headers-devel",
     },
-    advice: "install it and set VULKAN_SDK",
+    advice: "install a newer one, and set VULKAN_SDK to its folder",
   },
 };
 

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import {
@@ -7,6 +8,7 @@ import {
   readFileSync,
   rmSync,
   symlinkSync,
+  truncateSync,
   writeFileSync,
 } from "node:fs";
 import { createServer } from "node:http";
@@ -14,8 +16,9 @@ import { connect } from "node:net";
 import { basename, join } from "node:path";
 import { Ollama } from "ollama";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { load } from "../lib/model.js";
 import { resolveDefaultModel, resolveModel } from "../lib/models/resolve.js";
-import { MODELS } from "./support/files.js";
+import { MODELS, scratchFolder } from "./support/files.js";
 import { COMMIT, startHub } from "./support/hub.js";
 import { user } from "./support/requests.js";
 import { cli, startServer } from "./support/server.js";
@@ -136,6 +139,35 @@ test("the quantisation is chosen by name, with all its parts", async () => {
   expect(basename((await resolveModel("acme/many:q8_0")).path)).toBe("m-Q8_0-00001-of-00002.gguf");
   expect(fileRequests(hub)).toHaveLength(3);
   await expect(resolveModel("acme/many:Q2_K")).rejects.toThrow(/has no Q2_K file; it has .*m-Q4_K_S/);
+});
+
+test("a split model is fetched and runs as the whole one does; a damaged or missing part is named", async () => {
+  const folder = scratchFolder();
+  execFileSync("build/native/test/split-model", [MODELS.marked, join(folder, "m-Q4_K_M")]);
+  const parts = readdirSync(folder)
+    .sort()
+    .map((name) => join(folder, name));
+  await startHub({
+    "acme/split": Object.fromEntries(parts.map((path) => [basename(path), readFileSync(path)])),
+  });
+  const sample = async (source) => {
+    const model = await load(source);
+    const { text } = await model.chat({ prompt: "Hi", temperature: 0, maxTokens: 20 }).result;
+    const { parameters, memoryBytes } = model.core.model.engine.facts;
+    await model.close();
+    return {
+      text,
+      parameters,
+      sizes: [model.info.bytes, memoryBytes].map((bytes) => Math.round(bytes / 1e5)),
+    };
+  };
+  expect(await sample("acme/split")).toEqual(await sample(MODELS.marked));
+
+  await expect(load(parts[1])).rejects.toThrow(/give the first part/);
+  truncateSync(parts[2], 9000);
+  await expect(load(parts[0])).rejects.toThrow(/00003-of-00003.gguf: the file is truncated/);
+  rmSync(parts[1]);
+  await expect(load(parts[0])).rejects.toThrow(/00002-of-00003.gguf: the file cannot be opened/);
 });
 
 test("the default model gives way in one line when the hub refuses it; a named one never does", async () => {

@@ -7,18 +7,17 @@ import { Reply } from "../lib/chat/fold.js";
 import { ChatModel } from "../lib/chat/model.js";
 import { inHome } from "../lib/home.js";
 import { resolveModel } from "../lib/models/resolve.js";
-import { MODELS } from "./support/files.js";
-import { randomDecoder, referenceLogprobs, saveDecoder } from "./support/transformer.js";
+import RECORDED from "./fixtures/decoder-logprobs.json";
+import { MODELS, scratchFolder } from "./support/files.js";
+import { randomDecoder, saveDecoder } from "./support/transformer.js";
 
-test.each([
-  ["LlamaForCausalLM", false],
-  ["LlamaForCausalLM", true],
-  ["Qwen2ForCausalLM", true],
-  ["Qwen3ForCausalLM", false],
-])("a sharded %s, tied %s, gives the logits of a reference forward pass", async (architecture, tied) => {
-  const decoder = randomDecoder(architecture, { tied });
-  const model = await ChatModel.load((await resolveModel(`${saveDecoder(decoder)}:f32`)).path);
-  const prompt = [5, 80, 33, 33, 7, 61, 2, 90, 14];
+const saved = (decoder) => saveDecoder(decoder, scratchFolder());
+
+test.each(RECORDED)("a sharded $architecture, tied $tied, gives the logprobs of $by", async (record) => {
+  const { architecture, tied, prompt, logprobs: expected } = record;
+  const model = await ChatModel.load(
+    (await resolveModel(`${saved(randomDecoder(architecture, { tied }))}:f32`)).path,
+  );
   const request = {
     prompt,
     maxTokens: 1,
@@ -26,7 +25,6 @@ test.each([
     sampling: { logitBias: [{ token: 0, bias: 100 }] },
   };
   const [{ top_logprobs }] = (await Reply.of((await model.complete(request)).events)).logprobs;
-  const expected = referenceLogprobs(decoder, prompt).sort((a, b) => b - a);
   for (const [rank, { logprob }] of top_logprobs.entries())
     expect(Math.abs(logprob - expected[rank])).toBeLessThan(0.02);
   expect(top_logprobs).toHaveLength(20);
@@ -35,7 +33,7 @@ test.each([
 
 test("a folder is converted once, to Q8_0, and again when its weights change", async () => {
   const decoder = randomDecoder("LlamaForCausalLM");
-  const folder = saveDecoder(decoder);
+  const folder = saved(decoder);
   const stages = [];
   const convert = async () =>
     (await resolveModel(folder, { onProgress: ({ stage }) => stages.push(stage) })).path;
@@ -78,12 +76,12 @@ test.each([
 ])("it refuses by name: %s", async (reason, change) => {
   const decoder = randomDecoder("LlamaForCausalLM");
   change(decoder);
-  await expect(resolveModel(saveDecoder(decoder))).rejects.toThrow(reason);
+  await expect(resolveModel(saved(decoder))).rejects.toThrow(reason);
   expect(readdirSync(inHome("models")).filter((name) => !name.endsWith(".gguf"))).toEqual([]);
 });
 
 test("a truncated shard and an unknown quantisation are named", async () => {
-  const folder = saveDecoder(randomDecoder("LlamaForCausalLM"));
+  const folder = saved(randomDecoder("LlamaForCausalLM"));
   await expect(resolveModel(`${folder}:Q9_Z`)).rejects.toThrow(/Q9_Z is not one of/);
   truncateSync(join(folder, "model-00002-of-00002.safetensors"), 9000);
   await expect(resolveModel(folder)).rejects.toThrow(/00002-of-00002.safetensors is truncated/);

@@ -170,6 +170,24 @@ describe("several models", () => {
     expect(await loaded(server)).toHaveLength(1);
   });
 
+  test("steady traffic to one does not starve another that needs its memory", async () => {
+    const server = await serverFor({ models, memoryMib: 1 });
+    const { signal } = new AbortController();
+    const running = await server.pool.lease("first", signal);
+    const order = [];
+    const use = async (name) => {
+      (await server.pool.lease(name, signal)).release();
+      order.push(name);
+    };
+    const waiting = [use("second")];
+    await server.json("/api/ps");
+    waiting.push(use("first"));
+    await server.json("/api/ps");
+    running.release();
+    await Promise.all(waiting);
+    expect(order).toEqual(["second", "first"]);
+  });
+
   test("a request can name neither a file nor a download, and deletes no file of the operator's", async () => {
     const server = await serverFor({ models });
     for (const model of [MODELS.small, "smollm2-135m", "../first"]) {

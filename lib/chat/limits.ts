@@ -1,4 +1,4 @@
-import { invalidField } from "../errors.js";
+import { invalidField, LlamaloopError } from "../errors.js";
 import type { GenerationRequest, Tool } from "./types.js";
 
 export const LIMITS = {
@@ -11,6 +11,36 @@ export const LIMITS = {
   prompts: 64,
   embeddingInputs: 2048,
 } as const;
+
+/** No tokenizer averages more characters a token than this on text that is worth sending. */
+const MOST_CHARACTERS_PER_TOKEN = 32;
+const USUAL_CHARACTERS_PER_TOKEN = 4;
+/** Up to here, an exact count of tokens is quick. */
+const COUNTED = { characters: 1 << 20, texts: 4096 };
+
+export function contextExceeded(promptTokens: number, contextTokens: number, about = ""): LlamaloopError {
+  const message = `the prompt has ${about}${promptTokens} tokens, which exceeds the available context size: this model's maximum context length is ${contextTokens} tokens, reply included`;
+  return new LlamaloopError("context_length_exceeded", message, {
+    param: "messages",
+    promptTokens,
+    contextTokens,
+  });
+}
+
+/** Refuses, with an estimate, a large prompt that cannot fit however it is rendered and tokenized. */
+export function refuseFarPastContext(texts: Iterable<string>, contextTokens: number): void {
+  let [count, characters, fewestTokens] = [0, 0, 0];
+  for (const { length } of texts) {
+    if (length === 0) continue;
+    count++;
+    characters += length;
+    // One more for whatever separates it from the next.
+    fewestTokens += Math.ceil(length / MOST_CHARACTERS_PER_TOKEN) + 1;
+  }
+  if (fewestTokens <= contextTokens || (characters <= COUNTED.characters && count <= COUNTED.texts)) return;
+  const estimate = Math.max(fewestTokens, Math.round(characters / USUAL_CHARACTERS_PER_TOKEN));
+  throw contextExceeded(estimate, contextTokens, "about ");
+}
 
 export function checkGeneration({ stop = [], topLogprobs = 0, maxTokens = 0 }: GenerationRequest): void {
   if (stop.length > LIMITS.stopStrings)

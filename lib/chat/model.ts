@@ -6,9 +6,9 @@ import type { RenderedPrompt } from "./compose/renderer.js";
 import { GENERIC } from "./dialects/catalog.js";
 import { type CompiledPlan, Grammars } from "./grammars.js";
 import { IdlePrefill } from "./idle-prefill.js";
-import { checkGeneration, checkTools } from "./limits.js";
+import { checkGeneration, checkTools, contextExceeded, refuseFarPastContext } from "./limits.js";
 import type { ReplyPlan } from "./plan.js";
-import { contextExceeded, promptSource, tokenizePrompt, tokensOfStart } from "./prompt.js";
+import { promptSource, textsOf, tokenizePrompt, tokensOfStart } from "./prompt.js";
 import { type ReplyJob, ReplyRun } from "./reply.js";
 import { resolveSampling } from "./sampling.js";
 import { answerOf, toolSchema } from "./schema/source.js";
@@ -112,6 +112,7 @@ export class ChatModel {
     const { levers, facts, vocabulary } = engine;
     const tools = this.#check(request);
     const source = promptSource(request);
+    refuseFarPastContext(textsOf(source), facts.contextTokens);
     const isShared = levers.reuse === "shared";
     const prompt = await this.#jobs.run(
       "prompt",
@@ -120,8 +121,7 @@ export class ChatModel {
     );
     const tokenizing = tokenizePrompt(engine, prompt);
     // A prompt that turns out too long is not worth a grammar.
-    if (prompt.share < 1 || prompt.text.length >= facts.contextTokens)
-      this.#checkRoom((await tokenizing).length);
+    if (prompt.text.length >= facts.contextTokens) this.#checkRoom((await tokenizing).length);
     const dialect = this.template?.traits.dialect;
     const writesJson = request.format || (tools.length > 0 && dialect?.codec.escapesStrings);
     const [tokens, { plan, grammar }, draftHints, prefill] = await Promise.all([

@@ -1,19 +1,9 @@
 import type { Engine } from "../engine/engine.js";
-import { LlamaloopError } from "../errors.js";
 import { jsonText } from "../json.js";
 import type { PromptSource, SplitText } from "./compose/renderer.js";
 import { paragraphs } from "./history.js";
 import { toolSchema } from "./schema/source.js";
 import type { ChatRequest, Message, Tool } from "./types.js";
-
-export function contextExceeded(promptTokens: number, contextTokens: number, about = ""): LlamaloopError {
-  const message = `the prompt has ${about}${promptTokens} tokens, which exceeds the available context size: this model's maximum context length is ${contextTokens} tokens, reply included`;
-  return new LlamaloopError("context_length_exceeded", message, {
-    param: "messages",
-    promptTokens,
-    contextTokens,
-  });
-}
 
 function shownTool(tool: Tool): PromptSource["tools"][number] {
   const grammar = tool.custom?.grammar;
@@ -45,12 +35,21 @@ export function promptSource(request: ChatRequest): PromptSource {
   };
 }
 
-/** A first token is added if the model wants one. A text that is far past the context is refused. */
-export async function tokenizePrompt(engine: Engine, { spans, share }: SplitText): Promise<Int32Array> {
-  const { opening, contextTokens } = engine.facts;
-  const tokens = await engine.tokenize(spans[0] === opening[0] ? spans : [...opening, ...spans]);
-  if (share === 1) return tokens;
-  throw contextExceeded(Math.max(Math.round(tokens.length / share), contextTokens), contextTokens, "about ");
+/** The texts that any template shows in some form. */
+export function* textsOf({ messages, tools, answer }: PromptSource): Generator<string> {
+  for (const { description, parameters } of tools) yield* [description, parameters];
+  yield answer?.schema ?? "";
+  for (const message of messages) {
+    yield message.content;
+    if (message.role === "assistant")
+      for (const call of message.calls ?? []) yield* [call.name, String(call.arguments)];
+  }
+}
+
+/** A first token is added if the model wants one. */
+export function tokenizePrompt(engine: Engine, { spans }: SplitText): Promise<Int32Array> {
+  const { opening } = engine.facts;
+  return engine.tokenize(spans[0] === opening[0] ? spans : [...opening, ...spans]);
 }
 
 /** How many of a prompt's `tokens` lie within `text`, which it starts with. */

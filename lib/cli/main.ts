@@ -13,7 +13,10 @@ const program = new Command("llamaloop")
   )
   .version(version)
   .showHelpAfterError("Add --help to see how it is used.")
-  .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2));
+  .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2))
+  .hook("preAction", async (_, command) => {
+    if (command.opts().gpu === "off") (await import("../engine/addon.js")).forgoGpus();
+  });
 
 const serve = program
   .command("serve")

@@ -33,6 +33,8 @@ export interface ModelFacts {
   gpuLayers: number;
   parameters: number;
   quantization: string;
+  /** The size of its file, or of all its parts. */
+  weightBytes: number;
   /** The weights and the cache. */
   memoryBytes: number;
 }
@@ -142,7 +144,9 @@ export interface NativeModel {
   supplyPrefix(id: number, state: Uint8Array): Promise<void>;
   keepAlive(on: boolean): void;
   currentLoad(): EngineLoad;
-  close(): void;
+  close(): Promise<void>;
+  /** Blocks for what is left of the current step, and while the memory is freed. */
+  closeNow(): void;
 }
 
 /** A plain number is written as uint32. */
@@ -158,7 +162,7 @@ export interface SourceTensor {
 }
 
 interface Addon {
-  startRuntime(folder: string, useKernels: boolean): Promise<Runtime>;
+  startRuntime(folder: string, useKernels: boolean, gpusUnused: boolean): Promise<Runtime>;
   Model: new () => NativeModel;
   writeGguf(
     path: string,
@@ -190,6 +194,13 @@ export type Kernels = "auto" | "stock";
 
 let loading: Promise<{ addon: Addon; runtime: Runtime }> | undefined;
 
+let gpusUnused = false;
+
+/** Promises that every model will load with `gpu: "off"`. Our kernels can then run although there is a GPU. */
+export function forgoGpus(): void {
+  gpusUnused = true;
+}
+
 /** Loads the binary on first use. The first call in a process decides the kernels. */
 export function native(kernels?: Kernels): Promise<{ addon: Addon; runtime: Runtime }> {
   loading ??= (async () => {
@@ -197,7 +208,7 @@ export function native(kernels?: Kernels): Promise<{ addon: Addon; runtime: Runt
       const folder = nativeFolder();
       const addon: Addon = require(join(folder, "llamaloop.node"));
       const useKernels = (kernels ?? process.env.LLAMALOOP_KERNELS) !== "stock";
-      return { addon, runtime: await addon.startRuntime(folder, useKernels) };
+      return { addon, runtime: await addon.startRuntime(folder, useKernels, gpusUnused) };
     } catch (cause) {
       const reason = messageOf(cause).split("\n")[0];
       throw new LlamaloopError("model_unusable", `cannot load the native addon: ${reason}`, { cause });

@@ -69,7 +69,7 @@ interface Active {
 const openModels = new Set<NativeModel>();
 // Static destructors must not run under a live engine thread.
 process.on("exit", () => {
-  for (const model of openModels) model.close();
+  for (const model of openModels) model.closeNow();
 });
 
 function leversOf({ levers, ramCacheMib }: EngineOptions): Levers {
@@ -94,6 +94,7 @@ export class Engine {
   readonly #claims = new Set<string>();
   readonly #files: PrefixFiles | undefined;
   #nextId = 0;
+  #isClosed = false;
 
   private constructor(
     private readonly model: NativeModel,
@@ -122,7 +123,7 @@ export class Engine {
     const { addon, runtime } = await native(options.kernels);
     options.signal?.throwIfAborted();
     const model = new addon.Model();
-    const abort = (): void => model.close();
+    const abort = (): void => void model.close();
     openModels.add(model);
     options.signal?.addEventListener("abort", abort);
     try {
@@ -146,7 +147,7 @@ export class Engine {
       options.signal?.throwIfAborted();
       return engine;
     } catch (cause) {
-      model.close();
+      await model.close();
       openModels.delete(model);
       options.signal?.throwIfAborted();
       throw new LlamaloopError("model_unusable", `cannot load ${path}: ${messageOf(cause)}`, { cause });
@@ -193,15 +194,16 @@ export class Engine {
 
   /** Running requests fail. Prefixes on their way to disk get there. */
   async close(): Promise<void> {
-    openModels.delete(this.model);
+    this.#isClosed = true;
     for (const { updates } of this.#active.values())
       updates.end(new LlamaloopError("unavailable", "the model was closed"));
-    this.model.close();
+    await this.model.close();
+    openModels.delete(this.model);
     await this.#files?.flush();
   }
 
   #open(): NativeModel {
-    if (!openModels.has(this.model)) throw new LlamaloopError("unavailable", "the model was closed");
+    if (this.#isClosed) throw new LlamaloopError("unavailable", "the model was closed");
     return this.model;
   }
 

@@ -26,8 +26,8 @@ export async function modelCard(
   { name, path }: LocalModel,
   { engine, template }: ChatModel,
 ): Promise<ModelCard> {
-  const { metadata, parameters, quantization, contextTokens, kind, infill } = engine.facts;
-  const { size, mtime } = await stat(path);
+  const { metadata, parameters, quantization, contextTokens, kind, infill, weightBytes } = engine.facts;
+  const { mtime } = await stat(path);
   const architecture = metadata["general.architecture"] ?? "";
   const has: Record<Capability, unknown> = {
     completion: kind === "text",
@@ -39,7 +39,7 @@ export async function modelCard(
   };
   return {
     name,
-    bytes: size,
+    bytes: weightBytes,
     modified: mtime,
     digest: createHash("sha256").update(engine.fingerprint).digest("hex"),
     architecture,

@@ -55,6 +55,8 @@ export class ModelPool {
   readonly #closing = new AbortController();
   /** Loads happen one at a time, so that each sees the memory that the last one took. */
   #loads: Promise<unknown> = Promise.resolve();
+  /** The busy model whose memory a load waits for. Its new requests queue behind that load. */
+  #leaving: Entry | undefined;
 
   constructor(private readonly options: PoolOptions = {}) {}
 
@@ -116,11 +118,13 @@ export class ModelPool {
     const entry = this.find(name) as Entry;
     const started = performance.now();
     let model = entry.loaded;
-    if (model) {
+    if (model && entry !== this.#leaving) {
       entry.users++;
     } else {
       const loading = this.#loads.then(() => this.#loadForUse(entry, signal));
-      this.#loads = loading.catch(() => {});
+      this.#loads = Promise.allSettled([loading]).then(() => {
+        this.#leaving = undefined;
+      });
       model = await loading;
     }
     clearTimeout(entry.timer);
@@ -175,14 +179,15 @@ export class ModelPool {
       const others = this.#entries.filter(({ loaded }) => loaded);
       const needed = others.reduce((sum, { memoryBytes }) => sum + memoryBytes, entry.memoryBytes);
       const movable = others.filter(({ isBorrowed }) => !isBorrowed);
-      const [oldest] = movable.filter(({ users }) => users === 0).sort((a, b) => a.lastUsed - b.lastUsed);
-      if (needed <= options.memoryBytes || movable.length === 0) {
+      const [quietest] = movable.sort((a, b) => a.users - b.users || a.lastUsed - b.lastUsed);
+      if (needed <= options.memoryBytes || !quietest) {
         const started = performance.now();
         entry.loaded = await ChatModel.load(entry.path, options);
         entry.loadMs = performance.now() - started;
-      } else if (oldest) {
-        await this.#unload(oldest);
+      } else if (quietest.users === 0) {
+        await this.#unload(quietest);
       } else {
+        if (!this.#leaving?.users) this.#leaving = quietest;
         await once(this.#idle, "idle", { signal });
       }
     }

@@ -9,6 +9,7 @@ import {
   FormatField,
   JsonSchema,
   lacking,
+  list,
   ModelName,
   optional,
   parseFields,
@@ -72,7 +73,7 @@ const Turn = z
     role: z.enum(["user", "assistant", "system"]),
     content: z.preprocess(
       (content) => (typeof content === "string" ? [{ type: "text", text: content }] : content),
-      z.array(Block),
+      list(Block),
     ),
   })
   .transform(({ role, content: blocks }): Message[] => {
@@ -120,8 +121,8 @@ const CountFields = z.object({
   ...TEMPLATE_FIELDS,
   model: ModelName,
   system: Content,
-  messages: z.array(Turn).min(1),
-  tools: optional(z.array(ToolField)),
+  messages: list(Turn, 1),
+  tools: optional(list(ToolField)),
   tool_choice: optional(
     z
       .object({
@@ -137,7 +138,7 @@ const CountFields = z.object({
   thinking: optional(z.object({ type: z.string(), budget_tokens: optional(z.int().min(0)) })),
   output_config: optional(z.object({ format: optional(FormatField) })),
   output_format: optional(FormatField),
-  stop_sequences: optional(z.array(z.string())),
+  stop_sequences: optional(list(z.string())),
   stream: optional(z.boolean()),
   mcp_servers: unsupported("MCP servers are not supported; declare their tools"),
 });

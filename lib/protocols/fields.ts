@@ -15,6 +15,26 @@ export function optional<T>(shape: z.ZodType<T>): z.ZodOptional<z.ZodType<T | un
     .optional();
 }
 
+/** An array that is checked up to its first wrong item. Zod's own describes every one, which can take seconds. */
+export function list<T>(item: z.ZodType<T>, fewest = 0): z.ZodType<T[]> {
+  return z
+    .array(z.unknown())
+    .min(fewest)
+    .transform((given, context) => {
+      const items: T[] = [];
+      for (const value of given) {
+        const result = item.safeParse(value);
+        if (!result.success) {
+          for (const issue of result.error.issues)
+            context.addIssue({ ...issue, path: [items.length, ...issue.path], continue: false });
+          return z.NEVER;
+        }
+        items.push(result.data);
+      }
+      return items;
+    });
+}
+
 /** Fails the field as a feature that we lack, not as a mistake. */
 export function lacking(context: z.RefinementCtx, message: string, path: PropertyKey[] = []): never {
   context.addIssue({ code: "custom", message, path, params: UNSUPPORTED });
@@ -86,24 +106,27 @@ export const Content = z
   .transform((content, context): string => {
     if (content == null || typeof content === "string") return content ?? "";
     const parts: unknown[] = Array.isArray(content) ? content : [content];
-    const texts = parts.map((part, i) => {
+    const texts: string[] = [];
+    for (const part of parts) {
       const {
         type = "text",
         text,
         refusal,
       } = isObject(part) ? part : { type: "text", text: part, refusal: undefined };
       if (!TEXT_PARTS.has(String(type)))
-        return lacking(context, `${type} content is not supported; send text only`, [i]);
+        return lacking(context, `${type} content is not supported; send text only`, [texts.length]);
       const value = text ?? refusal;
-      if (typeof value === "string") return value;
-      context.addIssue({ code: "custom", message: "expected a string, or parts with text" });
-      return "";
-    });
+      if (typeof value !== "string") {
+        context.addIssue({ code: "custom", message: "expected a string, or parts with text" });
+        return z.NEVER;
+      }
+      texts.push(value);
+    }
     return texts.join("\n");
   });
 
 export const Stop = optional(
-  z.union([z.string().transform((text) => [text]), z.array(z.string())], "expected a string or strings"),
+  z.union([z.string().transform((text) => [text]), list(z.string())], "expected a string or strings"),
 );
 
 /** llama-server and Ollama write -1 for no limit. */
@@ -118,10 +141,11 @@ export const ModelName = optional(z.string().transform((name) => name || undefin
 
 const penalty = optional(z.number().min(-2).max(2));
 const share = optional(z.number().min(0).max(1));
-const LogitBias = z.union([
-  z.record(z.string().regex(/^\d+$/), z.number().min(-100).max(100)).transform(Object.entries),
-  z.array(z.tuple([z.int(), z.number()])),
-]);
+const BiasObject = z
+  .custom<object>(isObject, "expected an object")
+  .transform((biases): unknown => Object.entries(biases))
+  .pipe(list(z.tuple([z.string().regex(/^\d+$/, "expected a token's id"), z.number().min(-100).max(100)])));
+const LogitBias = z.union([BiasObject, list(z.tuple([z.int(), z.number()]))]);
 
 export const SAMPLING_FIELDS = {
   temperature: optional(z.number().min(0).max(100)),

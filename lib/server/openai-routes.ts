@@ -3,7 +3,7 @@ import { z } from "zod";
 import { embed, rerank } from "../chat/embeddings.js";
 import { invalidField } from "../errors.js";
 import type { ServedModel } from "../models/pool.js";
-import { ModelName, optional, parseFields } from "../protocols/fields.js";
+import { list, ModelName, optional, parseFields } from "../protocols/fields.js";
 import { translateChat } from "../protocols/openai/chat.js";
 import { translateCompletion } from "../protocols/openai/completions.js";
 import {
@@ -25,7 +25,7 @@ const TokenizeFields = z.object({
   parse_special: optional(z.boolean()),
   with_pieces: optional(z.boolean()),
 });
-const DetokenizeFields = z.object({ model: ModelName, tokens: z.array(z.int().min(0)) });
+const DetokenizeFields = z.object({ model: ModelName, tokens: list(z.int().min(0)) });
 
 /** OpenAI's fields, Anthropic's for the same route, and ours. */
 function modelFrame({ card }: ServedModel): Frame {

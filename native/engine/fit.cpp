@@ -31,9 +31,10 @@ uint32_t read_size(const gguf_context* header, const std::string& key, uint32_t 
   return *std::max_element(sizes, sizes + gguf_get_arr_n(header, id));
 }
 
-}  // namespace
+using Header = Owned<gguf_context, gguf_free>;
 
-Footprint read_footprint(const std::string& path) {
+// Checks one file of a model, and adds its tensors to `footprint`.
+Header read_part(const std::string& path, Footprint& footprint) {
   const auto file = std::filesystem::u8path(path);
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw std::runtime_error("the file cannot be opened");
@@ -42,14 +43,14 @@ Footprint read_footprint(const std::string& path) {
   if (magic != GGUF_MAGIC) throw std::runtime_error("it is not a GGUF file");
 
   take_logged_error();
-  const Owned<gguf_context, gguf_free> owner(gguf_init_from_file(path.c_str(), {true, nullptr}));
+  Header owner(gguf_init_from_file(path.c_str(), {true, nullptr}));
   const gguf_context* header = owner.get();
   if (!header) throw std::runtime_error("its header is truncated or damaged: " + take_logged_error());
 
-  uint64_t end = 0, parameters = 0;
+  uint64_t end = 0;
   for (int64_t i = 0; i < gguf_get_n_tensors(header); i++) {
     const int64_t* sizes = gguf_get_tensor_ne(header, i);
-    parameters += sizes[0] * sizes[1] * sizes[2] * sizes[3];
+    footprint.parameters += sizes[0] * sizes[1] * sizes[2] * sizes[3];
     end = std::max<uint64_t>(end, gguf_get_data_offset(header) + gguf_get_tensor_offset(header, i) +
                                       gguf_get_tensor_size(header, i));
   }
@@ -58,7 +59,37 @@ Footprint read_footprint(const std::string& path) {
     throw std::runtime_error("the file is truncated: it has " + std::to_string(size) + " of " +
                              std::to_string(end) + " bytes");
   }
+  footprint.weight_bytes += size;
+  if (gguf_find_tensor(header, "cls.weight") >= 0) footprint.kind = ModelKind::kRerank;
+  return owner;
+}
 
+void read_later_parts(const std::string& first, const gguf_context* header, Footprint& footprint) {
+  const int64_t key = gguf_find_key(header, "split.count");
+  const int count =
+      key >= 0 && gguf_get_kv_type(header, key) == GGUF_TYPE_UINT16 ? gguf_get_val_u16(header, key) : 1;
+  if (count < 2) return;
+  std::vector<char> stem(first.size() + 1), path(first.size() + 1);
+  if (llama_split_prefix(stem.data(), stem.size(), first.c_str(), 0, count) <= 0) {
+    throw std::runtime_error("it is the first of " + std::to_string(count) +
+                             " parts, so its name must end like -00001-of-00002.gguf");
+  }
+  for (int part = 1; part < count; part++) {
+    llama_split_path(path.data(), path.size(), stem.data(), part, count);
+    try {
+      read_part(path.data(), footprint);
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error("its part " + std::string(path.data()) + ": " + error.what());
+    }
+  }
+}
+
+}  // namespace
+
+Footprint read_footprint(const std::string& path) {
+  Footprint footprint;
+  const Header owner = read_part(path, footprint);
+  const gguf_context* header = owner.get();
   const int64_t name = gguf_find_key(header, "general.architecture");
   if (name < 0 || gguf_get_kv_type(header, name) != GGUF_TYPE_STRING) {
     throw std::runtime_error("it names no architecture; of a split model, give the first part");
@@ -68,21 +99,12 @@ Footprint read_footprint(const std::string& path) {
   const uint32_t head_size = heads ? read_size(header, prefix + "embedding_length") / heads : 0;
   const uint64_t cell = uint64_t{read_size(header, prefix + "attention.key_length", head_size)} +
                         read_size(header, prefix + "attention.value_length", head_size);
-  const int64_t split = gguf_find_key(header, "split.count");
-  const bool is_split = split >= 0 && gguf_get_kv_type(header, split) == GGUF_TYPE_UINT16;
+  read_later_parts(path, header, footprint);
 
-  Footprint footprint;
   const uint32_t pooling = read_size(header, prefix + "pooling_type", LLAMA_POOLING_TYPE_NONE);
-  if (pooling == LLAMA_POOLING_TYPE_RANK || gguf_find_tensor(header, "cls.weight") >= 0) {
-    footprint.kind = ModelKind::kRerank;
-  } else if (pooling != LLAMA_POOLING_TYPE_NONE) {
-    footprint.kind = ModelKind::kEmbedding;
-  }
-  // The parts of a split model are taken to be alike.
-  const int parts = is_split ? std::max<int>(1, gguf_get_val_u16(header, split)) : 1;
-  footprint.parameters = parameters * parts;
+  if (pooling != LLAMA_POOLING_TYPE_NONE && footprint.kind == ModelKind::kText)
+    footprint.kind = pooling == LLAMA_POOLING_TYPE_RANK ? ModelKind::kRerank : ModelKind::kEmbedding;
   footprint.file_type = read_size(header, "general.file_type", LLAMA_FTYPE_GUESSED);
-  footprint.weight_bytes = size * parts;
   footprint.layers = read_size(header, prefix + "block_count");
   footprint.trained_context = read_size(header, prefix + "context_length", kSmallestDefaultContext);
   footprint.cache_bytes_per_token = cell * read_size(header, prefix + "attention.head_count_kv", heads) *

@@ -37,7 +37,7 @@ void explain_missing_gpus(const std::string& folder, Runtime& runtime) {
   }
 }
 
-Runtime load_backends(const std::string& folder, bool use_kernels) {
+Runtime load_backends(const std::string& folder, bool use_kernels, bool gpus_unused) {
   llama_log_set(on_log, nullptr);
   std::string log;
   transcript = &log;
@@ -61,15 +61,15 @@ Runtime load_backends(const std::string& folder, bool use_kernels) {
                            ggml_backend_dev_description(device));
   }
   if (runtime.gpus.empty()) explain_missing_gpus(folder, runtime);
-  if (use_kernels) kernels::install();
+  if (use_kernels) kernels::install(gpus_unused);
   runtime.kernels = kernels::instruction_set();
   return runtime;
 }
 
 }  // namespace
 
-const Runtime& start_runtime(const std::string& folder, bool use_kernels) {
-  static const Runtime runtime = load_backends(folder, use_kernels);
+const Runtime& start_runtime(const std::string& folder, bool use_kernels, bool gpus_unused) {
+  static const Runtime runtime = load_backends(folder, use_kernels, gpus_unused);
   return runtime;
 }
 

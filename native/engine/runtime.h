@@ -14,7 +14,7 @@ struct Runtime {
 };
 
 // Loads the back ends in `folder`. Only the first successful call in a process has an effect.
-const Runtime& start_runtime(const std::string& folder, bool use_kernels);
+const Runtime& start_runtime(const std::string& folder, bool use_kernels, bool gpus_unused = false);
 
 // Returns and forgets the first error that llama.cpp logged on this thread, which names the cause.
 std::string take_logged_error();

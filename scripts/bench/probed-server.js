@@ -1,5 +1,5 @@
 // The server, in a process that a benchmark can question. The mode "scripted" replaces the engine's
-// output. "paced" does too, with a token every 5 ms and room for a million.
+// output. "paced" does too, with a token every 5 ms, and loads no weights.
 
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { setImmediate as nextStep, setTimeout as sleep } from "node:timers/promises";
@@ -11,11 +11,11 @@ import { Server } from "../../dist/server/server.js";
 import { Service } from "../../dist/server/service.js";
 import { median } from "./workloads.js";
 
-const [path, mode] = process.argv.slice(2);
+const [path, mode, context = 2048] = process.argv.slice(2);
 const pool = new ModelPool();
 const service = new Service(pool);
 const local = { name: "model", path };
-const room = mode === "paced" ? { context: 1 << 20, describeOnly: true } : { context: 2048 };
+const room = { context: Number(context), describeOnly: mode === "paced" };
 const model = await ChatModel.load(path, { ...room, levers: { drafts: false } });
 pool.share(local, model, await modelCard(local, model));
 

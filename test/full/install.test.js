@@ -1,26 +1,15 @@
-import { execFileSync } from "node:child_process";
-import { copyFileSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, readdirSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { expect, inject, onTestFinished, test } from "vitest";
-import { MODELS, scratchFolder } from "../support/files.js";
+import { expect, onTestFinished, test } from "vitest";
+import { MODELS } from "../support/files.js";
+import { install, installPackages } from "../support/install.js";
 import { user, WEATHER_TOOL } from "../support/requests.js";
 import { spawnServer } from "../support/server.js";
 
-const env = { ...process.env, LLAMALOOP_HOME: inject("sharedHome") };
-const { version } = JSON.parse(readFileSync("package.json"));
-
-async function expectWorkingInstall(...npmArguments) {
-  const cwd = scratchFolder();
-  const run = (command, ...args) => execFileSync(command, args, { cwd, env, encoding: "utf8" });
-  writeFileSync(join(cwd, "package.json"), '{"type": "module", "private": true}');
-  run("npm", "install", ...npmArguments);
+async function expectWorkingInstall({ cwd, run, command }) {
   const megabytes = Number.parseInt(run("du", "-sm", "node_modules"), 10);
 
-  const server = await spawnServer(
-    ["--model", MODELS.small],
-    { cwd },
-    join(cwd, "node_modules/.bin/llamaloop"),
-  );
+  const server = await spawnServer(["--model", MODELS.small], { cwd }, command);
   onTestFinished(() => server.stop());
   const { choices } = await server.json("/v1/chat/completions", {
     messages: [user("Weather in Oslo?")],
@@ -48,12 +37,8 @@ async function expectWorkingInstall(...npmArguments) {
 }
 
 test("from the tarballs, with no scripts and no OpenMP of the system's", { timeout: 600_000 }, async () => {
-  execFileSync("npm", ["run", "package"], { env });
   const platform = `llamaloop-${process.platform}-${process.arch}`;
-  const { cwd, megabytes, libraries } = await expectWorkingInstall(
-    "--ignore-scripts",
-    ...["llamaloop", platform].map((name) => resolve(`release/${name}-${version}.tgz`)),
-  );
+  const { cwd, megabytes, libraries } = await expectWorkingInstall(installPackages("build"));
   const folder = join(cwd, "node_modules", platform);
   console.log(
     `${megabytes} MB installed.`,
@@ -65,5 +50,5 @@ test("from the tarballs, with no scripts and no OpenMP of the system's", { timeo
 });
 
 test("from a git URL, building from source", { timeout: 1_800_000 }, () =>
-  expectWorkingInstall(`git+file://${resolve(".")}`),
+  expectWorkingInstall(install(`git+file://${resolve(".")}`)),
 );

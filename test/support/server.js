@@ -81,8 +81,10 @@ export function launch(command, args, options) {
 export const cli = (args, options) => launch(process.execPath, [CLI, ...args], options);
 
 /** `llamaloop serve` as its own process, once it is ready. */
-export async function spawnServer(args, options, command = CLI) {
-  const run = launch(process.execPath, [command, "serve", "--port", "0", ...args], options);
+export async function spawnServer(args, { memoryMib, ...options } = {}, command = CLI) {
+  const cap = memoryMib ? ["prlimit", `--data=${memoryMib * 2 ** 20}`] : [];
+  const [program, ...rest] = [...cap, process.execPath, command, "serve", "--port", "0", ...args];
+  const run = launch(program, rest, options);
   const [, url] = await run.until(/Listening on (\S+)[\s\S]*Ready/);
   return Object.assign(run, clientOf(url));
 }

@@ -1,8 +1,7 @@
-// A small decoder as the transformers library would save it, and a plain forward pass to check it by.
+// A small decoder as the transformers library would save it. After a change, run record-logprobs.js.
 
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { scratchFolder } from "./files.js";
 
 const [WIDTH, HIDDEN, HEADS, KEY_HEADS, LAYERS, VOCABULARY, THETA, EPSILON] = [
   64, 96, 4, 2, 2, 100, 500, 1e-5,
@@ -44,6 +43,7 @@ export function randomDecoder(architecture, { tied = false } = {}) {
   }
   const config = {
     architectures: [architecture],
+    model_type: architecture.replace("ForCausalLM", "").toLowerCase(),
     vocab_size: VOCABULARY,
     hidden_size: WIDTH,
     intermediate_size: HIDDEN,
@@ -72,7 +72,7 @@ function safetensors(entries) {
     header[name] = { dtype, shape, data_offsets: [offset, offset + values.byteLength] };
     offset += values.byteLength;
   }
-  const text = Buffer.from(JSON.stringify(header));
+  const text = Buffer.from(JSON.stringify(header).padEnd(4096));
   return Buffer.concat([
     Buffer.from(BigUint64Array.of(BigInt(text.length)).buffer),
     text,
@@ -81,12 +81,15 @@ function safetensors(entries) {
 }
 
 /** Writes it in two shards. */
-export function saveDecoder({ tensors, config, tokenizer }, folder = scratchFolder()) {
+export function saveDecoder({ tensors, config, tokenizer }, folder) {
   const shardOf = (i) => `model-0000${1 + (i % 2)}-of-00002.safetensors`;
   const entries = Object.entries(tensors);
   for (const shard of [0, 1])
     writeFileSync(join(folder, shardOf(shard)), safetensors(entries.filter((_, i) => i % 2 === shard)));
-  const index = { weight_map: Object.fromEntries(entries.map(([name], i) => [name, shardOf(i)])) };
+  const index = {
+    metadata: {},
+    weight_map: Object.fromEntries(entries.map(([name], i) => [name, shardOf(i)])),
+  };
   const settings = {
     config,
     tokenizer,
@@ -96,75 +99,4 @@ export function saveDecoder({ tensors, config, tokenizer }, folder = scratchFold
   for (const [name, value] of Object.entries(settings))
     writeFileSync(join(folder, `${name}.json`), JSON.stringify(value));
   return folder;
-}
-
-const dot = (a, b) => a.reduce((sum, value, i) => sum + value * b[i], 0);
-const plus = (a, b) => a.map((value, i) => value + b[i]);
-const chunks = (values, size) =>
-  Array.from({ length: values.length / size }, (_, i) => [...values.slice(i * size, (i + 1) * size)]);
-
-function logSoftmax(scores) {
-  const most = Math.max(...scores);
-  const total = Math.log(scores.reduce((sum, score) => sum + Math.exp(score - most), 0));
-  return scores.map((score) => score - most - total);
-}
-
-/** The log probability of each token after `tokens`. */
-export function referenceLogprobs({ tensors, config }, tokens) {
-  const size = config.head_dim;
-  const linear = (name, x) =>
-    chunks(tensors[`${name}.weight`].values, x.length).map(
-      (row, i) => dot(row, x) + (tensors[`${name}.bias`]?.values[i] ?? 0),
-    );
-  const norm = (name, x) => {
-    const weights = tensors[`${name}.weight`]?.values;
-    return weights
-      ? x.map((value, i) => (value * weights[i]) / Math.sqrt(dot(x, x) / x.length + EPSILON))
-      : x;
-  };
-  const rotate = (head, position) =>
-    head.map((value, i) => {
-      const angle = position * THETA ** ((-2 * (i % (size / 2))) / size);
-      return (
-        value * Math.cos(angle) + (i < size / 2 ? -head[i + size / 2] : head[i - size / 2]) * Math.sin(angle)
-      );
-    });
-
-  let states = tokens.map((token) => chunks(tensors["model.embed_tokens.weight"].values, WIDTH)[token]);
-  for (let i = 0; i < LAYERS; i++) {
-    const layer = `model.layers.${i}.`;
-    const project = (name) =>
-      states.map((x) =>
-        chunks(linear(`${layer}self_attn.${name}_proj`, norm(`${layer}input_layernorm`, x)), size),
-      );
-    const [queries, keys] = ["q", "k"].map((name) =>
-      project(name).map((heads, at) =>
-        heads.map((head) => rotate(norm(`${layer}self_attn.${name}_norm`, head), at)),
-      ),
-    );
-    const values = project("v");
-    states = states.map((x, at) => {
-      const attended = queries[at].flatMap((query, head) => {
-        const group = Math.floor(head / (HEADS / KEY_HEADS));
-        const weights = logSoftmax(
-          keys.slice(0, at + 1).map((key) => dot(query, key[group]) / Math.sqrt(size)),
-        ).map(Math.exp);
-        return weights.map((weight, past) => values[past][group].map((value) => value * weight)).reduce(plus);
-      });
-      const mixed = plus(x, linear(`${layer}self_attn.o_proj`, attended));
-      const [gate, up] = ["gate", "up"].map((name) =>
-        linear(`${layer}mlp.${name}_proj`, norm(`${layer}post_attention_layernorm`, mixed)),
-      );
-      return plus(
-        mixed,
-        linear(
-          `${layer}mlp.down_proj`,
-          gate.map((value, j) => (value / (1 + Math.exp(-value))) * up[j]),
-        ),
-      );
-    });
-  }
-  return logSoftmax(
-    linear(config.tie_word_embeddings ? "model.embed_tokens" : "lm_head", norm("model.norm", states.at(-1))),
-  );
 }

@@ -4,13 +4,11 @@ import type { Vocabulary } from "../../engine/vocabulary.js";
 import { invalidField, messageOf, unsupportedField } from "../../errors.js";
 import { type Exact, escapeJson, parseExact, SPACED_JSON, toExact, writeValue } from "../../json.js";
 import { type History, normalizeHistory, paragraphs, type Turn, userTurn } from "../history.js";
+import { refuseFarPastContext } from "../limits.js";
 import type { ReplyPlan } from "../plan.js";
 import { type ChatTemplate, promptSpans, unguarded } from "../template/template.js";
 import type { Message, Reasoning } from "../types.js";
 
-/** No tokenizer averages more characters a token than this on text that is worth sending. */
-const CHARACTERS_PER_TOKEN = 32;
-const ALWAYS_TOKENIZED = 1 << 20;
 const HINT_CHARACTERS = 32_768;
 const STAND_IN = randomUUID();
 
@@ -28,8 +26,6 @@ export interface PromptSource {
 export interface SplitText {
   text: string;
   spans: Span[];
-  /** Below 1, the text is far past the context, and this is only that much of it. */
-  share: number;
 }
 
 export interface RenderedPrompt extends SplitText {
@@ -131,8 +127,7 @@ export class Renderer {
       reasoning = { style, state: "optional" };
     }
     const split = this.split(text, use === "inspect");
-    const isShared =
-      use === "generate-and-share" && split.share === 1 && (history.system || source.tools.length > 0);
+    const isShared = use === "generate-and-share" && (history.system || source.tools.length > 0);
     return {
       ...split,
       prefill,
@@ -152,10 +147,8 @@ export class Renderer {
 
   /** Trusted text: reserved tokens' text becomes those tokens. */
   split(text: string, isWhole = false): SplitText {
-    const most = this.contextTokens * CHARACTERS_PER_TOKEN;
-    const part = isWhole || text.length <= Math.max(most, ALWAYS_TOKENIZED) ? text : text.slice(0, most / 4);
-    const share = part === text ? 1 : part.length / text.length;
-    return { text: unguarded(part), spans: promptSpans(this.vocabulary, part), share };
+    if (!isWhole) refuseFarPastContext([text], this.contextTokens);
+    return { text: unguarded(text), spans: promptSpans(this.vocabulary, text) };
   }
 
   #template(): ChatTemplate {

@@ -2,17 +2,10 @@ import { open, writeFile } from "node:fs/promises";
 import { z } from "zod";
 import type { SourceTensor } from "../../engine/addon.js";
 import { TokenType } from "./bpe.js";
-import { type Conversion, checked, readSettings, renamer } from "./folder.js";
+import { type Conversion, checked, readSettings, renamer, Sizes } from "./folder.js";
 import type { StoredTensor } from "./safetensors.js";
 
-const size = z.int().positive();
-const Config = z.object({
-  vocab_size: size,
-  hidden_size: size,
-  intermediate_size: size,
-  num_hidden_layers: size,
-  num_attention_heads: size,
-  max_position_embeddings: size,
+const Config = Sizes.extend({
   layer_norm_eps: z.number(),
   hidden_act: z.literal("gelu", 'only "gelu" is supported'),
   position_embedding_type: z.literal("absolute", 'only "absolute" is supported').optional(),

@@ -1,8 +1,7 @@
 import { z } from "zod";
 import { bpeTokenizer } from "./bpe.js";
-import { type Conversion, checked, type Metadata, renamer } from "./folder.js";
+import { type Conversion, checked, type Metadata, renamer, Sizes, size } from "./folder.js";
 
-const size = z.int().positive();
 const Rope = z
   .object({
     rope_type: z.string().optional(),
@@ -10,15 +9,9 @@ const Rope = z
     rope_theta: z.number().optional(),
   })
   .nullish();
-const Config = z.object({
-  vocab_size: size,
-  hidden_size: size,
-  intermediate_size: size,
-  num_hidden_layers: size,
-  num_attention_heads: size,
+const Config = Sizes.extend({
   num_key_value_heads: size.nullish(),
   head_dim: size.nullish(),
-  max_position_embeddings: size,
   rms_norm_eps: z.number(),
   hidden_act: z.string().default("silu"),
   rope_theta: z.number().default(10_000),

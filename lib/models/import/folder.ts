@@ -1,9 +1,21 @@
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { z } from "zod";
+import { z } from "zod";
 import type { GgufValue, SourceTensor } from "../../engine/addon.js";
 import { messageOf } from "../../errors.js";
+
+export const size = z.int().positive();
+
+/** What every transformer's config.json has. */
+export const Sizes = z.object({
+  vocab_size: size,
+  hidden_size: size,
+  intermediate_size: size,
+  num_hidden_layers: size,
+  num_attention_heads: size,
+  max_position_embeddings: size,
+});
 
 export type Metadata = Record<string, GgufValue | undefined>;
 

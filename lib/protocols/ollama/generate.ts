@@ -7,6 +7,7 @@ import {
   effortOf,
   GBNF,
   JsonObject,
+  list,
   ModelName,
   optional,
   parseFields,
@@ -51,8 +52,8 @@ const CommonFields = z.object({
   grammar: GBNF,
 });
 const ChatFields = CommonFields.extend({
-  messages: optional(z.array(MessageField)),
-  tools: optional(z.array(ToolField)),
+  messages: optional(list(MessageField)),
+  tools: optional(list(ToolField)),
 });
 const GenerateFields = CommonFields.extend({
   prompt: optional(z.string()),

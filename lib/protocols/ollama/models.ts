@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { ModelCard } from "../../models/card.js";
 import type { Progress } from "../../models/progress.js";
-import { ModelName, optional } from "../fields.js";
+import { list, ModelName, optional } from "../fields.js";
 import type { Frame } from "../protocol.js";
 import { KeepAlive } from "./generate.js";
 
@@ -16,7 +16,7 @@ export const EmbedFields = z.object({
   model: ModelName,
   input: optional(
     z.union(
-      [z.string().transform((text) => (text ? [text] : [])), z.array(z.string())],
+      [z.string().transform((text) => (text ? [text] : [])), list(z.string())],
       "expected a string or strings",
     ),
   ),

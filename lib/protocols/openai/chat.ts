@@ -1,14 +1,14 @@
 import { z } from "zod";
 import type { ChatEvent, ChatRequest } from "../../chat/types.js";
-import { effortOf, optional, parseFields, TEMPLATE_FIELDS, unsupported } from "../fields.js";
+import { effortOf, list, optional, parseFields, TEMPLATE_FIELDS, unsupported } from "../fields.js";
 import type { Frame, Translation } from "../protocol.js";
 import { CommonFields, choiceRequests, choicesWriter } from "./choices.js";
 import { callFrame, MessageField, ToolChoiceField, ToolField } from "./messages.js";
 
 const Fields = CommonFields.extend({
   ...TEMPLATE_FIELDS,
-  messages: z.array(MessageField).min(1),
-  tools: optional(z.array(ToolField)),
+  messages: list(MessageField, 1),
+  tools: optional(list(ToolField)),
   tool_choice: optional(ToolChoiceField),
   parallel_tool_calls: optional(z.boolean()),
   logprobs: optional(z.boolean()),

@@ -2,15 +2,15 @@ import { z } from "zod";
 import { LIMITS } from "../../chat/limits.js";
 import type { Logprob } from "../../chat/types.js";
 import { invalidField } from "../../errors.js";
-import { optional, parseFields, unsupported } from "../fields.js";
+import { list, optional, parseFields, unsupported } from "../fields.js";
 import type { Frame, Translation } from "../protocol.js";
 import { CommonFields, choiceRequests, choicesWriter } from "./choices.js";
 
-const Tokens = z.array(z.int()).min(1);
+const Tokens = list(z.int(), 1);
 
 /** Text or tokens, alone or in a list. */
 export const Inputs = z.union(
-  [z.union([z.string(), Tokens]).transform((one) => [one]), z.array(z.union([z.string(), Tokens])).min(1)],
+  [z.union([z.string(), Tokens]).transform((one) => [one]), list(z.union([z.string(), Tokens]), 1)],
   "expected a string, token ids, or a list of either",
 );
 

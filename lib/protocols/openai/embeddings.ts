@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { Embeddings, Scores } from "../../chat/embeddings.js";
-import { ModelName, optional } from "../fields.js";
+import { list, ModelName, optional } from "../fields.js";
 import type { Frame } from "../protocol.js";
 import { Inputs } from "./completions.js";
 
@@ -32,7 +32,7 @@ export function embeddingsFrame(
 export const RerankFields = z.object({
   model: ModelName,
   query: z.string(),
-  documents: z.array(z.union([z.string(), z.object({ text: z.string() }).transform(({ text }) => text)])),
+  documents: list(z.union([z.string(), z.object({ text: z.string() }).transform(({ text }) => text)])),
   top_n: optional(z.int().min(1)),
   return_documents: optional(z.boolean()),
   truncate: optional(z.boolean()),

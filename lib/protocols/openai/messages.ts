@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import type { Message, PastCall, Tool, ToolCall, ToolChoice } from "../../chat/types.js";
-import { Content, JsonSchema, optional, TextGrammarFields, unsupported } from "../fields.js";
+import { Content, JsonSchema, list, optional, TextGrammarFields, unsupported } from "../fields.js";
 import type { Frame } from "../protocol.js";
 
 const text = optional(z.string());
@@ -33,7 +33,7 @@ export const MessageField = z
     reasoning_content: text,
     reasoning: text,
     thinking: text,
-    tool_calls: optional(z.array(Call)),
+    tool_calls: optional(list(Call)),
     function_call: optional(FunctionCall),
     tool_call_id: text,
     name: text,
@@ -89,7 +89,7 @@ const NamedTool = z.union(
   "expected a tool's name",
 );
 const Allowed = z
-  .object({ mode: z.enum(["auto", "required"]), tools: z.array(NamedTool) })
+  .object({ mode: z.enum(["auto", "required"]), tools: list(NamedTool) })
   .transform(({ mode, tools }) => ({ mode, names: tools }));
 
 /** `isSingle` marks a named tool, which is called exactly once. */

@@ -7,6 +7,7 @@ import {
   FormatField,
   GBNF,
   JsonObject,
+  list,
   ModelName,
   optional,
   parseFields,
@@ -40,7 +41,7 @@ const ToolField = z.discriminatedUnion(
   "type",
   [
     ...OwnTool.options,
-    z.object({ type: z.literal("namespace"), name: z.string(), tools: z.array(OwnTool) }),
+    z.object({ type: z.literal("namespace"), name: z.string(), tools: list(OwnTool) }),
     z.object({ type: z.enum(["web_search", "web_search_preview"]) }),
   ],
   "only function, custom and namespace tools are supported",
@@ -52,20 +53,20 @@ const Fields = z.object({
   model: ModelName,
   input: optional(
     z.union(
-      [z.string().transform((content) => [{ role: "user", content }]), z.array(JsonObject)],
+      [z.string().transform((content) => [{ role: "user", content }]), list(JsonObject)],
       "expected a string or items",
     ),
   ),
   instructions: optional(z.string()),
   previous_response_id: optional(z.string()),
-  tools: optional(z.array(ToolField)),
+  tools: optional(list(ToolField)),
   tool_choice: optional(ToolChoiceField),
   parallel_tool_calls: optional(z.boolean()),
   text: optional(z.object({ format: optional(FormatField) })),
   reasoning: optional(z.object({ effort: optional(z.string()) })),
   max_output_tokens: TokenLimit,
   top_logprobs: optional(z.int().min(0)),
-  include: optional(z.array(z.string())),
+  include: optional(list(z.string())),
   stop: Stop,
   stream: optional(z.boolean()),
   store: optional(z.boolean()),
@@ -146,7 +147,7 @@ function listedItem(item: Frame, id: string): Frame {
   };
 }
 
-const Items = z.object({ input: z.array(ItemField) });
+const Items = z.object({ input: list(ItemField) });
 const messagesOf = (items: Frame[]): ChatRequest["messages"] => parseFields(Items, { input: items }).input;
 
 export interface ResponseTranslation extends Translation {
