@@ -102,6 +102,15 @@ describe("a pattern that backtracks for ever holds up no other stream", () => {
   });
 });
 
+test("a schema that proves too complex in mid-reply is the request's fault", async () => {
+  const branch = (_, i) => object({ a: { type: "string", maxLength: 2 }, [`z${i}`]: { type: "null" } });
+  const body = { prompt: "Hi", max_tokens: 60, json_schema: { anyOf: Array.from({ length: 2000 }, branch) } };
+  expect(await (await serverFor()).json("/v1/completions", body)).toMatchObject({
+    status: 400,
+    error: { code: "invalid_schema", message: expect.stringContaining("too complex to follow") },
+  });
+});
+
 test("a grammar grows in step with its schema's definitions", async () => {
   const { model } = await serverFor();
   const { make } = HEAVY_REQUESTS.find(({ name }) => name === "definitions");

@@ -7,6 +7,9 @@ import { dialectIndex } from "./dialects/catalog.js";
 import { mapSchemas, type PortablePlan, type ReplyPlan } from "./plan.js";
 import { refusal, type SchemaSource } from "./schema/source.js";
 
+/** Each takes a compile. Of a schema with more, all are left to the final check. */
+const MOST_KEYWORDS_TRIED = 500;
+
 type PlanSource = ReplyPlan<SchemaSource>;
 
 export interface CompiledPlan {
@@ -102,8 +105,10 @@ export class Grammars {
   }
 
   async #refusedKeywords(schema: SchemaSource): Promise<string[]> {
+    const keywords = await this.jobs.run("keywordGrammars", [schema]);
+    if (keywords.length > MOST_KEYWORDS_TRIED) return keywords.map(([key]) => key);
     const refused: string[] = [];
-    for (const [key, lark] of await this.jobs.run("keywordGrammars", [schema]))
+    for (const [key, lark] of keywords)
       if ((await this.engine.compile(lark).then(() => undefined, reasonOf)) !== undefined) refused.push(key);
     return refused;
   }

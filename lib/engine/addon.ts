@@ -102,6 +102,7 @@ export interface Update {
   prefixToStore?: Buffer;
   finish?: "stop" | "length" | "cancelled" | "error";
   error?: string;
+  grammarIsAtFault?: boolean;
   tally?: Tally;
 }
 

@@ -86,6 +86,15 @@ function leversOf({ levers, ramCacheMib }: EngineOptions): Levers {
   };
 }
 
+function failureOf({ error = "", grammarIsAtFault }: Update): LlamaloopError {
+  return grammarIsAtFault
+    ? new LlamaloopError(
+        "invalid_schema",
+        `the schema or grammar is too complex to follow: ${error.split("\n")[0]}`,
+      )
+    : new LlamaloopError("internal", `generation failed: ${error}`);
+}
+
 /** A loaded model: the addon's typed face. It knows tokens, not chats. */
 export class Engine {
   readonly vocabulary: Vocabulary;
@@ -232,8 +241,7 @@ export class Engine {
       let acknowledged = 0;
       for await (const update of active.updates) {
         signal?.throwIfAborted();
-        if (update.finish === "error")
-          throw new LlamaloopError("internal", `generation failed: ${update.error}`);
+        if (update.finish === "error") throw failureOf(update);
         yield update;
         read += update.tokens.length;
         if (read - acknowledged < ACKNOWLEDGE_TOKENS) continue;

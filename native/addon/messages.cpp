@@ -88,6 +88,7 @@ Napi::Object js_update(Napi::Env env, const Update& update) {
   if (update.finish) {
     out["finish"] = kFinishNames[static_cast<int>(*update.finish)];
     out["error"] = update.error;
+    out["grammarIsAtFault"] = update.grammar_is_at_fault;
     out["tally"] = js_tally(env, update.tally);
   }
   return out;

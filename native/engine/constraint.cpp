@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <stdexcept>
 
+#ifdef __linux__
+#include <unistd.h>
+#endif
+
 namespace llamaloop {
 namespace {
 
@@ -10,6 +14,12 @@ constexpr size_t kMostForcedTokens = 64;
 constexpr char kSpecialTokenMark = '\xFF';
 
 const uint32_t* as_unsigned(const Token* tokens) { return reinterpret_cast<const uint32_t*>(tokens); }
+
+int check(LlgMatcher* matcher, int status) {
+  if (const char* error = llg_matcher_get_error(matcher)) throw GrammarError(error);
+  if (status < 0) throw GrammarError("the grammar failed without a reason");
+  return status;
+}
 
 // Called from Rust, which no exception may enter.
 size_t tokenize_for_grammar(const void* vocabulary, const uint8_t* bytes, size_t length, uint32_t* out,
@@ -24,21 +34,47 @@ size_t tokenize_for_grammar(const void* vocabulary, const uint8_t* bytes, size_t
 
 }  // namespace
 
-Constraint::Constraint(LlgMatcher* matcher) : matcher_(matcher) { checked(0); }
-
-int Constraint::checked(int status) {
-  if (const char* error = llg_matcher_get_error(matcher_.get())) throw std::runtime_error(error);
-  if (status < 0) throw std::runtime_error("the grammar failed without a reason");
-  return status;
+Constraint::Constraint(LlgMatcher* matcher, double slow_mask_ms)
+    : matcher_(matcher), slow_mask_ms_(slow_mask_ms) {
+  checked(0);
 }
 
+int Constraint::checked(int status) { return check(matcher_.get(), status); }
+
 const uint32_t* Constraint::allowed() {
+  if (preparing_.valid()) {
+    prepared_ = preparing_.get();
+    mask_ms_ = prepared_.milliseconds;
+    return prepared_.bits.data();
+  }
+  const auto start = Clock::now();
   checked(llg_matcher_compute_mask(matcher_.get()));
+  mask_ms_ = milliseconds_since(start);
   return llg_matcher_get_mask(matcher_.get());
 }
 
+void Constraint::prepare_mask() {
+  if (preparing_.valid()) return;
+  preparing_ = std::async(std::launch::async, [matcher = matcher_.get()] {
+#ifdef __linux__  // where a priority is the thread's own
+    [[maybe_unused]] const int niceness = nice(5);
+#endif
+    const auto start = Clock::now();
+    check(matcher, llg_matcher_compute_mask(matcher));
+    const uint32_t* bits = llg_matcher_get_mask(matcher);
+    return Mask{{bits, bits + llg_matcher_get_mask_byte_size(matcher) / sizeof *bits},
+                milliseconds_since(start)};
+  });
+}
+
+bool Constraint::is_preparing() const {
+  return preparing_.valid() && preparing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
 void Constraint::consume(const Token* tokens, size_t count) {
-  if (count > 0) checked(llg_matcher_consume_tokens(matcher_.get(), as_unsigned(tokens), count));
+  if (count == 0) return;
+  preparing_ = {};
+  checked(llg_matcher_consume_tokens(matcher_.get(), as_unsigned(tokens), count));
 }
 
 Tokens Constraint::forced() {
@@ -81,7 +117,7 @@ void GrammarCompiler::build_tokenizer() {
   if (!tokenizer_) throw std::runtime_error(error);
 }
 
-Constraint GrammarCompiler::compile(const std::string& lark) {
+Constraint GrammarCompiler::compile(const std::string& lark, double slow_mask_ms) {
   {
     const std::lock_guard lock(building_);
     if (!tokenizer_) build_tokenizer();
@@ -92,7 +128,7 @@ Constraint GrammarCompiler::compile(const std::string& lark) {
   // Logs and verbose errors would quote generated text.
   init.log_buffer_level = init.log_stderr_level = 0;
   init.limits.verbose_errors = false;
-  return Constraint(llg_new_matcher(&init, "lark", lark.c_str()));
+  return Constraint(llg_new_matcher(&init, "lark", lark.c_str()), slow_mask_ms);
 }
 
 }  // namespace llamaloop

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <future>
 #include <mutex>
+#include <stdexcept>
 #include <string>
 
 #include "engine/vocabulary.h"
@@ -8,15 +10,24 @@
 
 namespace llamaloop {
 
-// A position in a grammar. Every llguidance failure becomes an exception.
+struct GrammarError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+// A position in a grammar. Every llguidance failure becomes a GrammarError.
 class Constraint {
  public:
-  explicit Constraint(LlgMatcher* matcher);
+  Constraint(LlgMatcher* matcher, double slow_mask_ms);
 
-  Constraint clone() const { return Constraint(llg_clone_matcher(matcher_.get())); }
+  Constraint clone() const { return Constraint(llg_clone_matcher(matcher_.get()), slow_mask_ms_); }
 
   // One bit for each token. Valid until the next call.
   const uint32_t* allowed();
+  // Whether the last mask took long enough to hold up a batch.
+  bool is_slow() const { return mask_ms_ > slow_mask_ms_; }
+  // Computes the next `allowed` on another thread. While `is_preparing`, nothing else may be called.
+  void prepare_mask();
+  bool is_preparing() const;
   void consume(const Token* tokens, size_t count);
   // The tokens that must come next, whatever the model thinks.
   Tokens forced();
@@ -26,9 +37,17 @@ class Constraint {
   bool must_end() const { return llg_matcher_is_stopped(matcher_.get()); }
 
  private:
+  struct Mask {
+    std::vector<uint32_t> bits;
+    double milliseconds;
+  };
+
   int checked(int status);
 
   Owned<LlgMatcher, llg_free_matcher> matcher_;
+  Mask prepared_;
+  double slow_mask_ms_, mask_ms_ = 0;
+  std::future<Mask> preparing_;  // last, so that it is waited for before the matcher is freed
 };
 
 // Compiles Lark grammars for one vocabulary, on any thread. It must outlive its constraints.
@@ -36,7 +55,7 @@ class GrammarCompiler {
  public:
   explicit GrammarCompiler(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {}
 
-  Constraint compile(const std::string& lark);
+  Constraint compile(const std::string& lark, double slow_mask_ms = 20);
 
  private:
   void build_tokenizer();

@@ -52,6 +52,7 @@ struct Update {
   std::shared_ptr<State> prefix_to_store;
   std::optional<Finish> finish;
   std::string error;
+  bool grammar_is_at_fault = false;
   Tally tally;
 };
 

@@ -35,6 +35,10 @@ void Sequence::note_prefilled() {
   phase_start_ = Clock::now();
 }
 
+void Sequence::prepare_slow_mask() {
+  if (has_slow_grammar()) constraint_->prepare_mask();
+}
+
 Token Sequence::sample(const float* logits) {
   const int size = vocabulary_.size();
   const Token token = sampler_.sample(logits, size, constraint_ ? constraint_->allowed() : nullptr, tokens);

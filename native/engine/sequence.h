@@ -16,6 +16,10 @@ class Sequence {
   size_t pending() const { return tokens.size() - evaluated; }
   bool is_finished() const { return update.finish.has_value(); }
   bool is_paused() const { return generated - acknowledged >= kReadAhead || awaits_stored_prefix; }
+  bool has_slow_grammar() const { return constraint_ && constraint_->is_slow(); }
+  // A slow grammar's mask is computed beside the batches, which go on without this sequence.
+  void prepare_slow_mask();
+  bool awaits_mask() const { return constraint_ && constraint_->is_preparing(); }
   // How many more tokens it may write.
   size_t room() const;
 

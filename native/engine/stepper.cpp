@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 namespace llamaloop {
@@ -16,6 +17,7 @@ void guarded(Sequence& sequence, Work work) {
   } catch (const std::exception& error) {
     sequence.update.finish.reset();
     sequence.finish(Finish::kError, error.what());
+    sequence.update.grammar_is_at_fault = dynamic_cast<const GrammarError*>(&error) != nullptr;
   }
 }
 
@@ -81,7 +83,14 @@ void Stepper::supply_prefix(RequestId id, std::shared_ptr<const State> state) {
 bool Stepper::step() {
   admit_waiting();
   std::vector<Share> shares = plan();
-  if (shares.empty()) return false;
+  if (shares.empty()) {
+    // A mask may have become ready since the plan was made, so this does not ask whether one is awaited.
+    const bool has_work = std::any_of(sequences_.begin(), sequences_.end(), [](const Sequence& sequence) {
+      return sequence.slot >= 0 && !sequence.is_finished() && sequence.has_slow_grammar();
+    });
+    if (has_work) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return has_work;
+  }
   try {
     decode(shares);
   } catch (const std::exception& error) {
@@ -139,7 +148,8 @@ Demand Stepper::demand_of(Share& share) {
   Sequence& sequence = *share.sequence;
   Demand demand{cache_.tokens_until_checkpoint(sequence), sequence.was_prefilled, {}};
   sequence.draft.clear();
-  if (model_.rewind == Rewind::kNever || demand.pending < sequence.pending() || sequence.room() == 0)
+  if (model_.rewind == Rewind::kNever || demand.pending < sequence.pending() || sequence.room() == 0 ||
+      sequence.has_slow_grammar())
     return demand;
   if (levers_.forced_tokens && sequence.request.top_logprobs >= 0) sequence.draft = sequence.forced_tokens();
   const bool is_forced = !sequence.draft.empty();
@@ -160,6 +170,8 @@ std::vector<Stepper::Share> Stepper::plan() {
   for (Sequence& sequence : sequences_) {
     if (sequence.slot < 0 || sequence.is_finished()) continue;
     guarded(sequence, [&] {
+      sequence.prepare_slow_mask();
+      if (sequence.awaits_mask()) return;
       Share share{&sequence, {}, {}};
       demands.push_back(demand_of(share));
       shares.push_back(std::move(share));
@@ -233,7 +245,10 @@ void Stepper::advance(const Share& share) {
 
 std::vector<Update> Stepper::take_updates() {
   std::vector<Update> updates;
-  sequences_.remove_if([&](Sequence& sequence) {
+  ended_.remove_if([](const Sequence& sequence) { return !sequence.awaits_mask(); });
+  for (auto next = sequences_.begin(); next != sequences_.end();) {
+    const auto at = next++;
+    Sequence& sequence = *at;
     Update& update = sequence.update;
     const bool is_finished = sequence.is_finished();
     if (is_finished && sequence.slot >= 0) cache_.release(sequence, update.finish != Finish::kError);
@@ -244,8 +259,12 @@ std::vector<Update> Stepper::take_updates() {
       next.tally = update.tally;
       updates.push_back(std::exchange(update, std::move(next)));
     }
-    return is_finished;
-  });
+    if (is_finished && sequence.awaits_mask()) {
+      ended_.splice(ended_.end(), sequences_, at);
+    } else if (is_finished) {
+      sequences_.erase(at);
+    }
+  }
   return updates;
 }
 

@@ -65,6 +65,7 @@ class Stepper {
   StepCost cost_;
   Batch batch_{Model::kBatchTokens};
   std::list<Sequence> sequences_;  // in order of arrival; those with a slot are running
+  std::list<Sequence> ended_;      // kept while another thread is still in their grammar
 };
 
 }  // namespace llamaloop

@@ -37,6 +37,25 @@ TEST(ForcedTokens, ChangeNeitherTheReplyNorItsLogprobs) {
   EXPECT_LT(scored.logprobs[0].chosen, -1) << "logprobs are the model's own, from before the grammar";
 }
 
+TEST(SlowMasks, GiveTheSameReplyFromAnotherThreadAndCanBeCancelled) {
+  const std::string lark = R"(start: /[a-z]{20}/ " and " /[0-9]{20}/)";
+  Rig rig(kAllLevers), reference(kNoLevers);
+  Request slow = with_grammar(rig, lark, 2);
+  slow.grammar = std::make_shared<const Constraint>(rig.compiler.compile(lark, /*slow_mask_ms=*/0));
+  const Request plain = Rig::request({'y', 'o'}, 30);
+  const RequestId kept = rig.submit(slow), beside = rig.submit(plain);
+  for (int steps = 1; steps < 8; steps++) {
+    const RequestId id = rig.submit(slow);
+    for (int i = 0; i < steps; i++) rig.step();
+    rig.stepper.cancel(id);
+  }
+  rig.drain();
+  expect_same_reply(rig.replies[kept], reference.run(with_grammar(reference, lark, 2)));
+  expect_same_reply(rig.replies[beside], reference.run(plain));
+  EXPECT_EQ(rig.replies[kept].finish, Finish::kStop);
+  EXPECT_EQ(rig.replies[rig.last_id].finish, Finish::kCancelled);
+}
+
 // Counts the 16 possible replies of four tokens with and without drafts, from unrelated seeds.
 TEST(Drafts, KeepTheSamplingDistribution) {
   constexpr int kRuns = 1500;

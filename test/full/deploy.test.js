@@ -56,15 +56,58 @@ async function cachedShare(server) {
   return total.cached / total.prompt;
 }
 
-test("three replicas behind HAProxy keep their caches, their responses, and going when one dies", async () => {
-  const [alone, ...replicas] = await Promise.all(["alone", "r1", "r2", "r3"].map(replica));
+async function cluster() {
+  const replicas = await Promise.all(["r1", "r2", "r3"].map(replica));
   const front = clientOf(`http://127.0.0.1:${await freePort()}`);
   const addresses = Object.fromEntries(replicas.map(({ url }, i) => [`REPLICA${i + 1}`, new URL(url).host]));
   await startProgram("haproxy", ["-f", "deploy/haproxy.cfg"], `${front.url}/health`, {
     LISTEN: new URL(front.url).host,
     ...addresses,
   });
+  return { front, replicas };
+}
 
+/** Resolves at a reply's first frame. `ended` says whether the reply was whole. */
+async function startStream(front, i, tokens) {
+  const body = { input: `Long ${i}`, max_output_tokens: tokens, stream: true, ...ENDLESS };
+  const reader = (await front.post("/v1/responses", body)).body
+    .pipeThrough(new TextDecoderStream())
+    .getReader();
+  let text = (await reader.read()).value;
+  const rest = async () => {
+    for (let part = await reader.read(); !part.done; part = await reader.read()) text += part.value;
+    return Boolean(sseFrames(text).at(-1).response?.usage);
+  };
+  return { isOnVictim: text.includes("resp_r1_"), ended: rest().catch(() => false) };
+}
+
+async function expectAllServed(front) {
+  const ask = (_, i) => front.post("/v1/chat/completions", { messages: [user(`After ${i}`)], max_tokens: 2 });
+  const replies = await Promise.all(Array.from({ length: 12 }, ask));
+  expect(replies.map(({ status }) => status)).toEqual(Array(12).fill(200));
+}
+
+test("behind HAProxy, tokens arrive while a reply runs, and a replica drains without losing a request", async () => {
+  const { front, replicas } = await cluster();
+  const running = async () =>
+    Math.max(...(await Promise.all(replicas.map((one) => one.metric("requests_running")))));
+  const peer = await openSocket(front.url);
+  peer.send({ input: "Hi", max_output_tokens: 7000, ...ENDLESS });
+  await peer.read(({ type }) => type === "response.output_text.delta");
+  expect(await running()).toBe(1);
+  peer.socket.close();
+  await expect.poll(running).toBe(0);
+
+  const streams = await Promise.all(Array.from({ length: 12 }, (_, i) => startStream(front, i, 600)));
+  expect(await replicas[0].metric("requests_running")).toBeGreaterThan(0);
+  const stopped = replicas[0].stop("SIGTERM");
+  await expectAllServed(front);
+  expect(await Promise.all(streams.map(({ ended }) => ended))).toEqual(Array(12).fill(true));
+  expect((await stopped).status).toBe(0);
+});
+
+test("three replicas behind HAProxy keep their caches, their responses, and going when one dies", async () => {
+  const [alone, { front, replicas }] = await Promise.all([replica("alone"), cluster()]);
   const shares = { alone: await cachedShare(alone), balanced: await cachedShare(front) };
   console.log(shares);
   expect(shares.balanced).toBeGreaterThan(0.9 * shares.alone);
@@ -87,32 +130,9 @@ test("three replicas behind HAProxy keep their caches, their responses, and goin
     (await (await openSocket(front.url)).ask({ input: "Hi", max_output_tokens: 2 })).at(-1).response.usage,
   ).toBeTruthy();
 
-  const start = async (i) => {
-    const reader = (
-      await front.post("/v1/responses", {
-        input: `Long ${i}`,
-        max_output_tokens: 800,
-        stream: true,
-        ...ENDLESS,
-      })
-    ).body
-      .pipeThrough(new TextDecoderStream())
-      .getReader();
-    let text = (await reader.read()).value;
-    const rest = async () => {
-      for (let part = await reader.read(); !part.done; part = await reader.read()) text += part.value;
-      return Boolean(sseFrames(text).at(-1).response?.usage);
-    };
-    return { isOnVictim: text.includes("resp_r1_"), ended: rest().catch(() => false) };
-  };
-  const streams = await Promise.all(Array.from({ length: 12 }, (_, i) => start(i)));
+  const streams = await Promise.all(Array.from({ length: 12 }, (_, i) => startStream(front, i, 800)));
   await replicas[0].stop("SIGKILL");
-  const later = await Promise.all(
-    Array.from({ length: 12 }, (_, i) =>
-      front.post("/v1/chat/completions", { messages: [user(`After ${i}`)], max_tokens: 2 }),
-    ),
-  );
-  expect(later.map(({ status }) => status)).toEqual(Array(12).fill(200));
+  await expectAllServed(front);
   expect(streams.some(({ isOnVictim }) => isOnVictim)).toBe(true);
   expect(await Promise.all(streams.map(({ ended }) => ended))).toEqual(
     streams.map(({ isOnVictim }) => !isOnVictim),

@@ -1,8 +1,13 @@
+import { getPriority, setPriority } from "node:os";
 import { parentPort } from "node:worker_threads";
 import { LRUCache } from "lru-cache";
 import { toLlamaloopError } from "../../errors.js";
 import { Composer } from "./composer.js";
 import { type Answer, type Order, perform } from "./threads.js";
+
+// A model's threads wait for each other, so one that must share its core slows them all.
+// Only on Linux is a priority the thread's own.
+if (process.platform === "linux") setPriority(Math.min(getPriority() + 5, 19));
 
 const composers = new LRUCache<number, Composer>({ max: 8 });
 
