@@ -102,10 +102,10 @@ describe("a pattern that backtracks for ever holds up no other stream", () => {
   });
 });
 
-test("a schema that proves too complex in mid-reply is the request's fault", async () => {
-  const branch = (_, i) => object({ a: { type: "string", maxLength: 2 }, [`z${i}`]: { type: "null" } });
-  const body = { prompt: "Hi", max_tokens: 60, json_schema: { anyOf: Array.from({ length: 2000 }, branch) } };
-  expect(await (await serverFor()).json("/v1/completions", body)).toMatchObject({
+test("a grammar that proves too complex in mid-reply is the request's fault", async () => {
+  const server = await serverFor({ models: { small: MODELS.small } });
+  const response_format = { type: "grammar", syntax: "regex", definition: "((.{0,100}){0,100}){5,100}" };
+  expect(await server.chat({ response_format })).toMatchObject({
     status: 400,
     error: { code: "invalid_schema", message: expect.stringContaining("too complex to follow") },
   });

@@ -36,7 +36,7 @@ async function judgeOf(schema, dialect = GENERIC, rest = {}) {
   const [tool] = plan.tools;
   const judge = async (value) => {
     const text = writeCalls(dialect, [{ id: "abcdefgh1", name: "act", arguments: toExact({ value }) }]);
-    if (engine.fit(grammar, await engine.tokenize([text])) !== "whole") return "grammar";
+    if ((await engine.fit(grammar, await engine.tokenize([text]))) !== "whole") return "grammar";
     const problem = await tool.schema.violation(stringifyExact({ value }));
     if (problem) expect(tool.schema.isEnforced, "a call that can fail is held back").toBe(false);
     return problem ? "check" : "nobody";
@@ -204,7 +204,7 @@ test("an answer keeps its schema's key order, even for keys like numbers", async
     '{"type": "object", "properties": {"b": {"const": 0}, "2": {"const": 0}}, "required": ["b", "2"]}',
   );
   const { grammar } = await compile({ dialect: GENERIC, answer: jsonAnswer(schema) });
-  expect(engine.fit(grammar, await engine.tokenize(['{"b": 0, "2": 0}']))).toBe("whole");
+  expect(await engine.fit(grammar, await engine.tokenize(['{"b": 0, "2": 0}']))).toBe("whole");
 });
 
 const suite = referenceData("json-schema-suite");
@@ -230,7 +230,7 @@ test.runIf(suite)(
           continue;
         }
         for (const { isValid, json } of cases) {
-          const isAccepted = engine.fit(compiled.grammar, await engine.tokenize([json])) === "whole";
+          const isAccepted = (await engine.fit(compiled.grammar, await engine.tokenize([json]))) === "whole";
           count[isValid ? "valid" : "invalid"]++;
           if (isAccepted === isValid) count[isValid ? "validAccepted" : "invalidByGrammar"]++;
           const { schema } = compiled.plan.answer;

@@ -35,9 +35,43 @@ jobs:
           name: ${{ matrix.runner }}
           path: release/*.tgz
 
+  gpu-package:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - gpu: vulkan
+            toolkit: shaderc=2026.2 glslang=16.3 libvulkan-headers libvulkan-loader spirv-headers
+          - gpu: cuda
+            toolkit: cuda-version=12 cuda-nvcc cuda-cudart-dev cuda-driver-dev cuda-cccl libcublas-dev
+    runs-on: ubuntu-22.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          environment-name: toolkit
+          create-args: ${{ matrix.toolkit }}
+      - name: Build and pack
+        env:
+          GPU: ${{ matrix.gpu }}
+          # Fewer than llama.cpp's default, to end within a job's six hours. Newer cards compile the PTX.
+          CMAKE_CUDA_ARCHITECTURES: 75-virtual;80-virtual;86-real;89-real;90-virtual
+        run: |
+          export VULKAN_SDK="$MAMBA_ROOT_PREFIX/envs/toolkit"
+          export PATH="$PATH:$VULKAN_SDK/bin"
+          npm run build -- --gpu "$GPU"
+          npm run package
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.gpu }}
+          path: release/llamaloop-linux-*.tgz
+
   draft:
     if: startsWith(github.ref, 'refs/tags/')
-    needs: package
+    needs: [package, gpu-package]
     runs-on: ubuntu-22.04
     permissions:
       contents: write

@@ -135,7 +135,7 @@ export class ChatModel {
         : undefined,
     ]);
     this.#checkRoom(tokens.length + (prefill?.length ?? 0));
-    if (prefill && grammar && engine.fit(grammar, prefill) === "none") {
+    if (prefill && grammar && (await engine.fit(grammar, prefill)) === "none") {
       throw invalidField(
         "messages",
         "the last assistant message is not a start that tool_choice and the response format allow",

@@ -137,7 +137,7 @@ export interface NativeModel {
   tokenize(spans: Span[]): Promise<Int32Array>;
   encode(inputs: Int32Array[]): Promise<Float32Array[]>;
   compile(lark: string): Promise<Grammar>;
-  fit(grammar: Grammar, tokens: Int32Array): GrammarFit;
+  fit(grammar: Grammar, tokens: Int32Array): Promise<GrammarFit>;
   submit(request: NativeRequest): void;
   cancel(id: number): void;
   acknowledge(id: number, tokensRead: number): void;

@@ -184,7 +184,7 @@ export class Engine {
     return this.#open().compile(lark);
   }
 
-  fit(grammar: Grammar, tokens: Int32Array): GrammarFit {
+  async fit(grammar: Grammar, tokens: Int32Array): Promise<GrammarFit> {
     return this.#open().fit(grammar, tokens);
   }
 

@@ -140,14 +140,18 @@ class ModelHandle : public Napi::ObjectWrap<ModelHandle> {
   }
 
   Napi::Value fit(const Napi::CallbackInfo& info) {
-    loaded();
-    Constraint constraint = grammar_of(info[0])->clone();
-    for (const Token token : elements<Token>(info[1])) {
-      if (constraint.must_end() || constraint.valid_prefix({token}) == 0)
-        return Napi::String::New(Env(), "none");
-      constraint.consume(&token, 1);
-    }
-    return Napi::String::New(Env(), constraint.may_end() ? "whole" : "prefix");
+    return in_background(
+        info.Env(),
+        [loaded = loaded(), grammar = grammar_of(info[0]),
+         tokens = elements<Token>(info[1])](const auto&) -> const char* {
+          Constraint constraint = grammar->clone();
+          for (const Token token : tokens) {
+            if (constraint.must_end() || constraint.valid_prefix({token}) == 0) return "none";
+            constraint.consume(&token, 1);
+          }
+          return constraint.may_end() ? "whole" : "prefix";
+        },
+        [](Napi::Env env, const char* fit) { return Napi::String::New(env, fit); });
   }
 
   void submit(const Napi::CallbackInfo& info) {

@@ -25,7 +25,7 @@ export function script({ engine }, ...replies) {
         ];
         if (request.grammar)
           expect(
-            engine.fit(request.grammar, Int32Array.from([...replayed, ...tokens])),
+            await engine.fit(request.grammar, Int32Array.from([...replayed, ...tokens])),
             `the grammar on ${text}`,
           ).toBe("whole");
         for (const token of tokens.slice(0, request.maxTokens)) if (!isStopped) yield { tokens: [token] };
