@@ -1,6 +1,8 @@
+import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Jobs } from "../lib/chat/compose/jobs.js";
+import { ChatModel } from "../lib/chat/model.js";
 import { HEAVY_REQUESTS } from "../scripts/bench/heavy-requests.js";
 import { MODELS, scratchFile } from "./support/files.js";
 import { callable, compilerFor } from "./support/plans.js";
@@ -62,6 +64,19 @@ describe("a heavy template", () => {
         .catch(() => {});
     await Promise.all(Array.from({ length: 5 }, leaver));
     await expect.poll(() => server.metric('outcome="cancelled"'), { timeout: 5000 }).toBe(5);
+  });
+
+  test("that is slow whatever it renders holds up no other model's streams while it loads", async () => {
+    const server = await serverFor();
+    const slow = scratchFile("slow.jinja", `{% set rounds = 100 %}${readFileSync(chatTemplate)}`);
+    const loading = ChatModel.load(MODELS.marked, { chatTemplate: slow, describeOnly: true });
+    const { model, replies } = await repliesBeside(
+      server,
+      loading.then((model) => ({ model })),
+    );
+    expect(model.template.traits).toEqual((await serverFor({ chatTemplate })).model.template.traits);
+    expect(replies).toBeGreaterThan(3);
+    await model.close();
   });
 
   test("gives the same prompt, grammar and errors on a thread as on the event loop", async () => {

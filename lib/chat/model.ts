@@ -37,20 +37,16 @@ export interface ModelOptions extends EngineOptions {
   chatTemplate?: string | undefined;
 }
 
-async function loadTemplate(
-  { facts, vocabulary }: Engine,
-  file: string | undefined,
-): Promise<ChatTemplate | undefined> {
+async function loadTemplate(engine: Engine, file: string | undefined): Promise<ChatTemplate | undefined> {
+  const { facts, vocabulary } = engine;
   const { metadata, kind } = facts;
   if (kind !== "text") return undefined;
   const source = file
     ? new TextDecoder().decode(await readFile(file))
     : (metadata["tokenizer.chat_template.tool_use"] ?? metadata["tokenizer.chat_template"]);
   if (source === undefined) return undefined;
-  return new ChatTemplate(source, {
-    bos_token: vocabulary.text(facts.bos),
-    eos_token: vocabulary.text(facts.eos),
-  });
+  const specialTokens = { bos_token: vocabulary.text(facts.bos), eos_token: vocabulary.text(facts.eos) };
+  return new ChatTemplate(...(await new Jobs(engine).run("probe", [source, specialTokens])));
 }
 
 function callableTools({ tools = [], toolChoice }: ChatRequest): Tool[] {

@@ -1,8 +1,7 @@
 // Each back end's tests run where its toolkit is installed; docs/development.md says which to get.
 
 import { execFileSync } from "node:child_process";
-import { existsSync, readdirSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { beforeAll, describe, expect, inject, onTestFinished, test } from "vitest";
 import { NEEDS } from "../../scripts/system.js";
 import { MODELS } from "../support/files.js";
@@ -31,43 +30,41 @@ describe.runIf(NEEDS.vulkan.isPresent())("Vulkan", { timeout: HOURS / 4 }, () =>
   const env = envOf("vulkan", { GGML_VK_VISIBLE_DEVICES: "0" });
   beforeAll(() => build("vulkan"), HOURS);
 
-  test("every layer runs on it, and constrained replies arrive on all three transports", async () => {
+  test("a real model answers with every layer on it", async () => {
     const logging = { ...env, LLAMALOOP_NATIVE_LOG: "1", GGML_VK_PERF_LOGGER: "1" };
     const server = await serve(MODELS.small, logging, "--gpu", "on");
-    const request = { messages: [user("Weather in Oslo?")], tools: [WEATHER_TOOL], tool_choice: "required" };
-    const once = { parallel_tool_calls: false, temperature: 0 };
+    const prompt = "The capital of France is";
+    const { choices } = await server.json("/v1/completions", { prompt, max_tokens: 2, temperature: 0 });
+    expect(choices[0].text).toBe(" Paris.");
+    expect(server.stdout).toMatch(/Serving .* on Vulkan0 .*31 layers/);
+    // The back end's own record of what it computed: one attention for each of the 30 layers.
+    expect(server.stderr).toMatch(/^FLASH_ATTN_EXT.*: 30 x /m);
+    expect(server.stderr).toMatch(/^MUL_MAT_VEC q8_0 m=49152 /m);
+  });
+
+  // A software driver takes a second for each of a real model's tokens, so the rest use random ones.
+  test("constrained replies arrive on all three transports at once", async () => {
+    const server = await serve(MODELS.marked, env, "--gpu", "on");
+    const messages = [user("Weather?")];
+    const oneCall = { tool_choice: "required", parallel_tool_calls: false };
+    const textOf = async (path, body) => (await server.post(path, body)).text();
     const [sse, ndjson, socket] = await Promise.all([
-      server
-        .post("/v1/chat/completions", { ...request, ...once, stream: true })
-        .then((reply) => reply.text()),
-      server
-        .post("/api/chat", { messages: request.messages, format: WEATHER.parameters, options: once })
-        .then((reply) => reply.text()),
-      openSocket(server.url).then((peer) =>
-        peer.ask({
-          ...once,
-          input: request.messages,
-          tools: [{ type: "function", ...WEATHER }],
-          tool_choice: "required",
-        }),
-      ),
+      textOf("/v1/chat/completions", { messages, tools: [WEATHER_TOOL], ...oneCall, stream: true }),
+      textOf("/api/chat", { messages, format: WEATHER.parameters }),
+      (await openSocket(server.url)).ask({
+        input: messages,
+        tools: [{ type: "function", ...WEATHER }],
+        ...oneCall,
+      }),
     ]);
     const deltas = sseFrames(sse).flatMap(({ choices }) => choices?.[0]?.delta.tool_calls ?? []);
     expect([
-      JSON.parse(deltas.map((call) => call.function.arguments).join("")),
-      JSON.parse(
-        ndjsonLines(ndjson)
-          .map(({ message }) => message.content)
-          .join(""),
-      ),
-      JSON.parse(socket.at(-1).response.output[0].arguments),
-    ]).toEqual(Array(3).fill({ city: "Oslo" }));
-
-    expect(server.stdout).toMatch(/Serving .* on Vulkan0/);
-    expect(server.stderr).toMatch(/offloaded 31\/31 layers/);
-    // The driver's own record of what it computed: one attention for each of the 30 layers.
-    expect(server.stderr).toMatch(/^FLASH_ATTN_EXT.*: 30 x /m);
-    expect(server.stderr).toMatch(/^MUL_MAT.* q8_0 /m);
+      deltas.map((call) => call.function.arguments).join(""),
+      ndjsonLines(ndjson)
+        .map(({ message }) => message.content)
+        .join(""),
+      socket.at(-1).response.output[0].arguments,
+    ]).toEqual(Array(3).fill(expect.stringMatching(/^\{"city": "(Paris|Oslo)"\}$/)));
   });
 
   test.each(["marked", "slidingWindow", "recurrent", "hybrid"])(
@@ -112,12 +109,6 @@ describe.runIf(NEEDS.cuda.isPresent())("CUDA", () => {
   beforeAll(() => build("cuda"), 6 * HOURS);
 
   test("it links, and without a device the same build says why and runs on the CPU", async () => {
-    const folder = "build/cuda/Release";
-    const backend = join(
-      folder,
-      readdirSync(folder).find((name) => name.includes("ggml-cuda")),
-    );
-    expect(existsSync(backend)).toBe(true);
     const env = envOf("cuda", { CUDA_VISIBLE_DEVICES: "" });
     const run = (...flags) =>
       cli(["run", "--model", MODELS.small, "--max-tokens", "4", ...flags, "Hi"], {

@@ -6,14 +6,14 @@ import { mapSchemas, type PortablePlan, type SchemaTraits } from "../plan.js";
 import { scalarSchemas, ValueSchema, violation } from "../schema/schema.js";
 import type { SchemaSource } from "../schema/source.js";
 import { jsonRule } from "../schema/value-grammar.js";
-import { ChatTemplate } from "../template/template.js";
+import { ChatTemplate, type SpecialTokens, type TemplateSeed } from "../template/template.js";
 import { Renderer } from "./renderer.js";
 
 /** What another thread needs to build the same composer. */
 export interface ComposerSeed {
   vocabulary: VocabularySeed;
   contextTokens: number;
-  template: ConstructorParameters<typeof ChatTemplate> | undefined;
+  template: TemplateSeed | undefined;
 }
 
 /**
@@ -27,6 +27,10 @@ export class Composer extends Renderer {
       contextTokens,
       template && new ChatTemplate(...template),
     );
+  }
+
+  probe(source: string, specialTokens: SpecialTokens): TemplateSeed {
+    return new ChatTemplate(source, specialTokens).seed;
   }
 
   /** `traits` is in the order of `mapSchemas`. */

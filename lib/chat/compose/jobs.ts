@@ -19,11 +19,7 @@ export class Jobs {
 
   constructor({ vocabulary, facts: { contextTokens } }: Engine, template?: ChatTemplate) {
     this.#composer = new Composer(vocabulary, contextTokens, template);
-    this.#seed = {
-      vocabulary: vocabulary.seed,
-      contextTokens,
-      template: template && [template.source, template.specialTokens],
-    };
+    this.#seed = { vocabulary: vocabulary.seed, contextTokens, template: template?.seed };
   }
 
   async run<Name extends keyof Composer>(

@@ -4,7 +4,7 @@ import { EventEmitter, once } from "node:events";
 import { existsSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
-import { type ErrorCode, type ErrorDetails, invalidField, LlamaloopError } from "../../errors.js";
+import { type ErrorCode, type ErrorDetails, LlamaloopError } from "../../errors.js";
 import { OutOfTime, within } from "../../event-loop.js";
 import type { Composer, ComposerSeed } from "./composer.js";
 
@@ -31,7 +31,7 @@ export interface Order extends Job {
 export type Answer = { result: unknown } | { error: [ErrorCode, string, ErrorDetails] };
 
 const tooHeavy = (problem: string): LlamaloopError =>
-  invalidField("request", `its schemas or its chat template are too heavy: ${problem}`);
+  new LlamaloopError("invalid_request", `a schema or the chat template is too heavy: ${problem}`);
 
 export function perform(composer: Composer, { name, input }: Job): unknown {
   try {

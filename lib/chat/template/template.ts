@@ -3,6 +3,7 @@ import type { Span } from "../../engine/addon.js";
 import type { Vocabulary } from "../../engine/vocabulary.js";
 import { invalidField, messageOf } from "../../errors.js";
 import { type Exact, mapStrings, toExact } from "../../json.js";
+import { dialectAt, dialectIndex } from "../dialects/catalog.js";
 import { markupOf } from "../dialects/dialect.js";
 import { type History, mapHistory } from "../history.js";
 import { NO_ABILITIES, templateInput } from "./conversation.js";
@@ -19,6 +20,14 @@ export function unguarded(text: string): string {
   return text.replaceAll(GUARD, "");
 }
 
+export interface SpecialTokens {
+  bos_token: string;
+  eos_token: string;
+}
+
+/** A template that has been probed, as plain data: the arguments that build it again. */
+export type TemplateSeed = [string, SpecialTokens, Omit<TemplateTraits, "dialect"> & { dialect: number }];
+
 /** A model's chat template, with what probing found out about it. */
 export class ChatTemplate {
   readonly traits: TemplateTraits;
@@ -26,10 +35,17 @@ export class ChatTemplate {
 
   constructor(
     readonly source: string,
-    readonly specialTokens: { bos_token: string; eos_token: string },
+    private readonly specialTokens: SpecialTokens,
+    probed?: TemplateSeed[2],
   ) {
     this.#jinja = new Jinja(source);
-    this.traits = probeTemplate(source, (input) => this.#render(input));
+    this.traits = probed
+      ? { ...probed, dialect: dialectAt(probed.dialect) }
+      : probeTemplate(source, (input) => this.#render(input));
+  }
+
+  get seed(): TemplateSeed {
+    return [this.source, this.specialTokens, { ...this.traits, dialect: dialectIndex(this.traits.dialect) }];
   }
 
   /** All text in which a token counts as markup. */
