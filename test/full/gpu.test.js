@@ -82,11 +82,13 @@ describe.runIf(NEEDS.vulkan.isPresent())("Vulkan", { timeout: HOURS / 4 }, () =>
         const logprobs = (await ask(cpu, question)).logprobs.map((value) => expect.closeTo(value, 1));
         expect(await ask(server, question)).toEqual({ logprobs, isCached });
       };
-      const gpu = await serve(MODELS[name], env, "--gpu", "on");
+      // Random weights magnify the rounding of half-precision sums.
+      const start = () => serve(MODELS[name], { ...env, GGML_VK_DISABLE_F16: "1" }, "--gpu", "on");
+      const gpu = await start();
       await expectSame(gpu, "One", false);
       await expectSame(gpu, "Two", true);
       await gpu.stop();
-      await expectSame(await serve(MODELS[name], env, "--gpu", "on"), "Three", true);
+      await expectSame(await start(), "Three", true);
     },
   );
 
