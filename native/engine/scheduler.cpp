@@ -12,6 +12,7 @@ constexpr size_t kSmallBatch = 16;
 constexpr size_t kFirstPrefillTokens = 64;
 constexpr size_t kFewestPrefillTokens = 4;
 constexpr double kAssumedExtraShare = 0.25;
+constexpr double kFading = 0.99;
 
 void blend(double& average, double sample) { average += (sample - average) * (average == 0 ? 1 : 0.3); }
 
@@ -40,7 +41,13 @@ void grant_drafts(const std::vector<Demand>& demands, const StepLimits& limits, 
 }  // namespace
 
 void StepCost::observe(size_t tokens, double milliseconds) {
-  if (tokens == 1) return blend(single_ms_, milliseconds);
+  if (tokens == 1) {
+    blend(single_ms_, milliseconds);
+    // A high cost stops drafts, and with them its own measurement. It fades, so that one stall is not for
+    // good.
+    if (extra_ms_ > kAssumedExtraShare * single_ms_) extra_ms_ = std::min(extra_ms_, single_ms_) * kFading;
+    return;
+  }
   const double each = std::max(milliseconds - single_ms_, milliseconds / 100) / (tokens - 1);
   if (tokens <= kSmallBatch && single_ms_ > 0) blend(extra_ms_, each);
   if (tokens >= kFewestPrefillTokens * 2 || prefill_ms_ == 0) {

@@ -113,6 +113,15 @@ TEST(Scheduler, DraftsOnlyAsFarAsItPays) {
   EXPECT_EQ(drafted(0.9), 0u);
 }
 
+TEST(StepCost, ForgetsAStallThatStoppedDrafts) {
+  StepCost cost;
+  cost.observe(1, 10);
+  cost.observe(2, 5000);
+  EXPECT_GE(cost.extra_token_share(), 0.9);
+  for (int step = 0; step < 100; step++) cost.observe(1, 10);
+  EXPECT_LT(cost.extra_token_share(), 0.4);
+}
+
 TEST(StepCost, SizesPrefillByTime) {
   StepCost cost;
   cost.observe(100, 1000);
