@@ -212,9 +212,8 @@ async function startup(model) {
       `startup: ${path.split("/").at(-1)}: first token in ${own.toFixed(0)} ms, node-llama-cpp ${other.toFixed(0)} ms: ${(other / own).toFixed(1)}x`,
     );
   }
-  console.log(
-    `startup: --help takes ${(await alternate(9, time("dist/cli/main.js", "--help")))[0].toFixed(0)} ms`,
-  );
+  const [help, bare] = await alternate(21, time("dist/cli/main.js", "--help"), time("-e", "0"));
+  console.log(`startup: --help takes ${help.toFixed(0)} ms, and an empty Node program ${bare.toFixed(0)} ms`);
 }
 
 /** The longest pause of a running stream while a long prompt is evaluated beside it. */
