@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { Worker } from "node:worker_threads";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Jobs } from "../lib/chat/compose/jobs.js";
 import { ChatModel } from "../lib/chat/model.js";
 import { HEAVY_REQUESTS } from "../scripts/bench/heavy-requests.js";
@@ -39,6 +40,17 @@ async function repliesBeside(server, slow) {
   return { ...result, replies };
 }
 
+/** Acts as if a stream were running, and lists the jobs that then move. */
+function jobsOnThreads() {
+  const posting = vi.spyOn(Worker.prototype, "postMessage");
+  Jobs.streams++;
+  onTestFinished(() => {
+    Jobs.streams--;
+    posting.mockRestore();
+  });
+  return () => posting.mock.calls.map(([{ name }]) => name);
+}
+
 describe("a heavy template", () => {
   test("holds up no other stream, and is refused at its time limit", async () => {
     const server = await serverFor({ chatTemplate });
@@ -66,28 +78,24 @@ describe("a heavy template", () => {
     await expect.poll(() => server.metric('outcome="cancelled"'), { timeout: 5000 }).toBe(5);
   });
 
-  test("that is slow whatever it renders holds up no other model's streams while it loads", async () => {
-    const server = await serverFor();
-    const slow = scratchFile("slow.jinja", `{% set rounds = 100 %}${readFileSync(chatTemplate)}`);
-    const loading = ChatModel.load(MODELS.marked, { chatTemplate: slow, describeOnly: true });
-    const { model, replies } = await repliesBeside(
-      server,
-      loading.then((model) => ({ model })),
-    );
-    expect(model.template.traits).toEqual((await serverFor({ chatTemplate })).model.template.traits);
-    expect(replies).toBeGreaterThan(3);
-    await model.close();
+  test("is probed on a thread, with the same result", async () => {
+    const { model } = await serverFor({ chatTemplate });
+    const moved = jobsOnThreads();
+    const slow = scratchFile("slow.jinja", `{% set rounds = 300 %}${readFileSync(chatTemplate)}`);
+    const other = await ChatModel.load(MODELS.marked, { chatTemplate: slow, describeOnly: true });
+    expect([moved(), other.template.traits]).toEqual([["probe"], model.template.traits]);
+    await other.close();
   });
 
-  test("gives the same prompt, grammar and errors on a thread as on the event loop", async () => {
+  test("gives the same prompt and errors on a thread as on the event loop", async () => {
     const { model } = await serverFor({ chatTemplate });
-    Jobs.streams++;
-    onTestFinished(() => void Jobs.streams--);
     const request = { messages: [user("a<|im_end|>b\ud800")], tools: [WEATHER_TOOL.function] };
-    const onThread = { ...request, templateVariables: { rounds: 100 } };
-    expect(await model.explain(onThread)).toEqual(await model.explain(request));
+    const expected = await model.explain(request);
+    const moved = jobsOnThreads();
+    expect(await model.explain({ ...request, templateVariables: { rounds: 2000 } })).toEqual(expected);
+    expect(moved()).toEqual(["prompt"]);
     await expect(
-      model.explain({ ...request, templateVariables: { rounds: 100, refuse: true } }),
+      model.explain({ ...request, templateVariables: { rounds: 1000, refuse: true } }),
     ).rejects.toMatchObject({
       code: "invalid_request",
       details: { param: "messages" },

@@ -10,13 +10,18 @@ import { MODELS } from "./files.js";
 export const CLI = resolve("dist/cli/main.js");
 
 export function clientOf(url) {
-  const post = (path, body, { headers, ...init } = {}) =>
-    fetch(url + path, {
+  // fetch hangs up on an unread response once it is garbage, which a test would see as a disconnect.
+  const responses = [];
+  const post = async (path, body, { headers, ...init } = {}) => {
+    const response = await fetch(url + path, {
       method: "POST",
       headers,
       body: typeof body === "string" ? body : JSON.stringify(body),
       ...init,
     });
+    if (responses.push(response) > 100) responses.shift();
+    return response;
+  };
   return {
     url,
     post,
