@@ -1,5 +1,7 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { Worker } from "node:worker_threads";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Jobs } from "../lib/chat/compose/jobs.js";
@@ -142,6 +144,22 @@ test("a grammar grows in step with its schema's definitions", async () => {
     return (await compilerFor(model.engine)({ dialect: model.template.traits.dialect, tools })).lark.length;
   };
   expect((await sizeAt(200)) / (await sizeAt(20))).toBeLessThan(11);
+});
+
+test("a cached grammar does not keep its request's body in memory", async () => {
+  const server = await serverFor();
+  setFlagsFromString("--expose-gc");
+  const used = () => {
+    runInNewContext("gc")();
+    const { heapUsed, external } = process.memoryUsage();
+    return (heapUsed + external) / 2 ** 20;
+  };
+  const before = used();
+  for (let i = 0; i < 20; i++) {
+    const tools = [functionTool(`f${i}`, object({ city: { type: "string" } }))];
+    expect((await server.chat({ tools, padding: "x".repeat(10 << 20) })).status).toBe(200);
+  }
+  await expect.poll(() => used() - before).toBeLessThan(100);
 });
 
 test("a small frame does not overtake a large one", async () => {

@@ -47,10 +47,12 @@ export class Grammars {
   ) {}
 
   /** A schema that llguidance refuses is loosened until it does not. */
-  compile(scope: string, source: PlanSource): Promise<CompiledPlan> {
-    const key = JSON.stringify([scope, portable(source)]);
+  compile(scope: string, given: PlanSource): Promise<CompiledPlan> {
+    const key = JSON.stringify([scope, portable(given)]);
     let compiling = this.#compiled.get(key);
     if (!compiling) {
+      // A schema's text is a slice of its request's body, all of which the cache would keep alive.
+      const source = mapSchemas(given, (schema) => structuredClone(schema));
       compiling = this.#build(source).catch((error) => this.#buildLoosened(source, reasonOf(error)));
       this.#compiled.set(key, compiling);
       compiling.catch(() => this.#compiled.delete(key));

@@ -3,6 +3,8 @@
 import { EventEmitter, once } from "node:events";
 import { existsSync } from "node:fs";
 import { availableParallelism } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { Worker } from "node:worker_threads";
 import { type ErrorCode, type ErrorDetails, LlamaloopError } from "../../errors.js";
 import { OutOfTime, within } from "../../event-loop.js";
@@ -12,7 +14,7 @@ const MOST_THREADS = Math.min(Math.max(availableParallelism(), 2), 4);
 const LONGEST_JOB_MS = 10_000;
 const HEAP_MIB = 512;
 const IDLE_MS = 60_000;
-const PROGRAM = new URL("../../../dist/chat/compose/thread-main.js", import.meta.url);
+const PROGRAM = join(fileURLToPath(import.meta.url), "../../../../dist/chat/compose/thread-main.js");
 
 /** A bundler may have left the program out. */
 export const HAS_THREADS = existsSync(PROGRAM);

@@ -125,7 +125,8 @@ function resolveReference(item: Frame, index: number, memory: ResponseMemory): F
   const owner = memory.find(responseIdOf(String(item.id)));
   const found = owner && [...owner.snapshot().output, ...owner.input].find(({ id }) => id === item.id);
   if (!found) throw invalidField(`input[${index}].id`, `the item ${item.id} is not stored here`);
-  return found;
+  // The original would keep the body that it came in alive.
+  return structuredClone(found);
 }
 
 function parentOf(id: string | undefined, memory: ResponseMemory): StoredResponse | undefined {
