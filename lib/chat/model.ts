@@ -2,16 +2,16 @@ import { readFile } from "node:fs/promises";
 import { Engine, type EngineOptions, type LoadControls } from "../engine/engine.js";
 import { invalidField, LlamaloopError, messageOf, unsupportedField } from "../errors.js";
 import { Jobs } from "./compose/jobs.js";
-import type { RenderedPrompt } from "./compose/renderer.js";
+import type { PromptSource, RenderedPrompt } from "./compose/renderer.js";
 import { GENERIC } from "./dialects/catalog.js";
 import { type CompiledPlan, Grammars } from "./grammars.js";
 import { IdlePrefill } from "./idle-prefill.js";
 import { checkGeneration, checkTools, contextExceeded, refuseFarPastContext } from "./limits.js";
-import type { ReplyPlan } from "./plan.js";
-import { promptSource, textsOf, tokenizePrompt, tokensOfStart } from "./prompt.js";
+import type { CallableTool, ReplyPlan } from "./plan.js";
+import { type OfferedTool, promptSource, textsOf, tokenizePrompt, tokensOfStart } from "./prompt.js";
 import { type ReplyJob, ReplyRun } from "./reply.js";
 import { resolveSampling } from "./sampling.js";
-import { answerOf, toolSchema } from "./schema/source.js";
+import { answerOf, type SchemaSource, toolSchema } from "./schema/source.js";
 import { ChatTemplate } from "./template/template.js";
 import type {
   Accepted,
@@ -19,7 +19,6 @@ import type {
   CompletionRequest,
   GenerationRequest,
   SamplingOptions,
-  Tool,
 } from "./types.js";
 
 const PLAIN_TEXT: ReplyPlan<never> = {
@@ -49,13 +48,14 @@ async function loadTemplate(engine: Engine, file: string | undefined): Promise<C
   return new ChatTemplate(...(await new Jobs(engine).run("probe", [source, specialTokens])));
 }
 
-function callableTools({ tools = [], toolChoice }: ChatRequest): Tool[] {
-  checkTools(tools);
+function callableTools({ toolChoice }: ChatRequest, tools: OfferedTool[]): CallableTool<SchemaSource>[] {
   const declared = new Set(tools.map(({ name }) => name));
   const unknown = toolChoice?.names?.find((name) => !declared.has(name));
   if (unknown !== undefined) throw invalidField("tool_choice", `"${unknown}" is not among the tools`);
   const allowed = new Set(toolChoice?.mode === "none" ? [] : (toolChoice?.names ?? declared));
-  const callable = tools.filter(({ name }) => allowed.has(name));
+  const callable = tools
+    .filter(({ name }) => allowed.has(name))
+    .map(({ name, schema }) => ({ name, schema }));
   if (toolChoice?.mode === "required" && callable.length === 0) {
     throw invalidField("tool_choice", "a call is required, but there are no tools");
   }
@@ -106,8 +106,7 @@ export class ChatModel {
   ): Promise<(sampling: SamplingOptions | undefined) => Accepted> {
     const { engine } = this;
     const { levers, facts, vocabulary } = engine;
-    const tools = this.#check(request);
-    const source = promptSource(request);
+    const { source, tools } = this.#read(request);
     refuseFarPastContext(textsOf(source), facts.contextTokens);
     const isShared = levers.reuse === "shared";
     const prompt = await this.#jobs.run(
@@ -193,11 +192,14 @@ export class ChatModel {
     if (kind !== "text") throw unsupportedField("model", `it is a model for ${kind}, and writes no text`);
   }
 
-  /** Gives the tools that may be called. */
-  #check(request: ChatRequest): Tool[] {
+  /** Checks a request, and gives what its prompt is made from and the tools that may be called. */
+  #read(request: ChatRequest): { source: PromptSource; tools: CallableTool<SchemaSource>[] } {
+    const { tools = [] } = request;
     this.#checkWritesText();
     checkGeneration(request);
-    return callableTools(request);
+    checkTools(tools);
+    const offered = tools.map((tool) => ({ ...tool, schema: toolSchema(tool) }));
+    return { tools: callableTools(request, offered), source: promptSource(request, offered) };
   }
 
   #checkRoom(promptTokens: number): void {
@@ -208,9 +210,9 @@ export class ChatModel {
   async #inspect(
     request: ChatRequest,
     signal?: AbortSignal,
-  ): Promise<{ tools: Tool[]; prompt: RenderedPrompt; parts: Int32Array[] }> {
-    const tools = this.#check(request);
-    const prompt = await this.#jobs.run("prompt", [promptSource(request), "inspect"], signal);
+  ): Promise<{ tools: CallableTool<SchemaSource>[]; prompt: RenderedPrompt; parts: Int32Array[] }> {
+    const { source, tools } = this.#read(request);
+    const prompt = await this.#jobs.run("prompt", [source, "inspect"], signal);
     const parts = await Promise.all([
       tokenizePrompt(this.engine, prompt),
       this.engine.tokenize([prompt.prefill]),
@@ -220,7 +222,7 @@ export class ChatModel {
 
   async #plan(
     request: ChatRequest,
-    tools: Tool[],
+    tools: CallableTool<SchemaSource>[],
     { reasoning, hasCalls }: RenderedPrompt,
   ): Promise<Partial<CompiledPlan> & { plan: ReplyPlan }> {
     const { scope = "", toolChoice, format, parallelCalls = true } = request;
@@ -232,7 +234,7 @@ export class ChatModel {
     if (!mayImitate && !format && !mustNotReason) return { plan: text };
     return this.#grammars.compile(scope, {
       ...text,
-      tools: tools.map((tool) => ({ name: tool.name, schema: toolSchema(tool) })),
+      tools,
       parallelCalls: parallelCalls && Boolean(traits?.abilities.parallelCalls),
       answer: toolChoice?.mode === "required" ? "none" : answerOf(format),
     });

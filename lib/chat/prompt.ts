@@ -2,16 +2,18 @@ import type { Engine } from "../engine/engine.js";
 import { jsonText } from "../json.js";
 import type { PromptSource, SplitText } from "./compose/renderer.js";
 import { paragraphs } from "./history.js";
-import { toolSchema } from "./schema/source.js";
+import type { SchemaSource } from "./schema/source.js";
 import type { ChatRequest, Message, Tool } from "./types.js";
 
-function shownTool(tool: Tool): PromptSource["tools"][number] {
+export type OfferedTool = Tool & { schema: SchemaSource };
+
+function shownTool(tool: OfferedTool): PromptSource["tools"][number] {
   const grammar = tool.custom?.grammar;
   const description = paragraphs(
     tool.description ?? "",
     grammar ? `The input must match this ${grammar.syntax} grammar:\n${grammar.definition}` : "",
   );
-  return { name: tool.name, description, parameters: toolSchema(tool).json };
+  return { name: tool.name, description, parameters: tool.schema.json };
 }
 
 function withArgumentsAsText(message: Message): Message {
@@ -22,8 +24,8 @@ function withArgumentsAsText(message: Message): Message {
   return { ...message, calls };
 }
 
-export function promptSource(request: ChatRequest): PromptSource {
-  const { messages, tools = [], toolChoice, format, reasoning, templateVariables = {} } = request;
+export function promptSource(request: ChatRequest, tools: OfferedTool[]): PromptSource {
+  const { messages, toolChoice, format, reasoning, templateVariables = {} } = request;
   const schema = format?.type === "json" && format.schema !== undefined ? jsonText(format.schema) : undefined;
   return {
     messages: messages.map(withArgumentsAsText),

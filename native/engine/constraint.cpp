@@ -21,6 +21,13 @@ int check(LlgMatcher* matcher, int status) {
   return status;
 }
 
+// Leaves the mask in the matcher, and gives the milliseconds that it took.
+double compute_mask(LlgMatcher* matcher) {
+  const auto start = Clock::now();
+  check(matcher, llg_matcher_compute_mask(matcher));
+  return milliseconds_since(start);
+}
+
 // Called from Rust, which no exception may enter.
 size_t tokenize_for_grammar(const void* vocabulary, const uint8_t* bytes, size_t length, uint32_t* out,
                             size_t room) noexcept try {
@@ -47,9 +54,7 @@ const uint32_t* Constraint::allowed() {
     mask_ms_ = prepared_.milliseconds;
     return prepared_.bits.data();
   }
-  const auto start = Clock::now();
-  checked(llg_matcher_compute_mask(matcher_.get()));
-  mask_ms_ = milliseconds_since(start);
+  mask_ms_ = compute_mask(matcher_.get());
   return llg_matcher_get_mask(matcher_.get());
 }
 
@@ -59,11 +64,9 @@ void Constraint::prepare_mask() {
 #ifdef __linux__  // where a priority is the thread's own
     [[maybe_unused]] const int niceness = nice(5);
 #endif
-    const auto start = Clock::now();
-    check(matcher, llg_matcher_compute_mask(matcher));
+    const double milliseconds = compute_mask(matcher);
     const uint32_t* bits = llg_matcher_get_mask(matcher);
-    return Mask{{bits, bits + llg_matcher_get_mask_byte_size(matcher) / sizeof *bits},
-                milliseconds_since(start)};
+    return Mask{{bits, bits + llg_matcher_get_mask_byte_size(matcher) / sizeof *bits}, milliseconds};
   });
 }
 

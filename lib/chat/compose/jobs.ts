@@ -1,8 +1,8 @@
 import type { Engine } from "../../engine/engine.js";
-import { OutOfTime, ownTurn, within } from "../../event-loop.js";
+import { OutOfTime, ownTurn } from "../../event-loop.js";
 import type { ChatTemplate } from "../template/template.js";
 import { Composer, type ComposerSeed } from "./composer.js";
-import { HAS_THREADS, type Job, onThread, perform } from "./threads.js";
+import { attempt, HAS_THREADS, type Job, onThread, perform } from "./threads.js";
 
 /** How long a job may hold the event loop. Without a stream to hold up, starting a thread costs more. */
 const BESIDE_A_STREAM_MS = 25;
@@ -33,8 +33,7 @@ export class Jobs {
     signal?.throwIfAborted();
     if (!HAS_THREADS) return perform(this.#composer, job) as Result;
     try {
-      const limit = Jobs.streams > 0 ? BESIDE_A_STREAM_MS : ALONE_MS;
-      return within(limit, () => Reflect.apply(this.#composer[name], this.#composer, input));
+      return attempt(this.#composer, job, Jobs.streams > 0 ? BESIDE_A_STREAM_MS : ALONE_MS) as Result;
     } catch (error) {
       if (!(error instanceof OutOfTime)) throw error;
     }

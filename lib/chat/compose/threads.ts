@@ -35,9 +35,14 @@ export type Answer = { result: unknown } | { error: [ErrorCode, string, ErrorDet
 const tooHeavy = (problem: string): LlamaloopError =>
   new LlamaloopError("invalid_request", `a schema or the chat template is too heavy: ${problem}`);
 
-export function perform(composer: Composer, { name, input }: Job): unknown {
+export function attempt(composer: Composer, { name, input }: Job, limitMs: number): unknown {
+  return within(limitMs, () => Reflect.apply(composer[name], composer, input));
+}
+
+/** The last attempt: a job that outlasts it is refused. */
+export function perform(composer: Composer, job: Job): unknown {
   try {
-    return within(LONGEST_JOB_MS, () => Reflect.apply(composer[name], composer, input));
+    return attempt(composer, job, LONGEST_JOB_MS);
   } catch (error) {
     throw error instanceof OutOfTime ? tooHeavy(error.message) : error;
   }
