@@ -13,10 +13,10 @@ import { randomDecoder, saveDecoder } from "./support/transformer.js";
 
 const saved = (decoder) => saveDecoder(decoder, scratchFolder());
 
-test.each(RECORDED)("a sharded $architecture, tied $tied, gives the logprobs of $by", async (record) => {
-  const { architecture, tied, prompt, logprobs: expected } = record;
+test.each(RECORDED)("%#: a sharded $architecture, tied $tied, gives the logprobs of $by", async (record) => {
+  const { architecture, tied, settings, prompt, logprobs: expected } = record;
   const model = await ChatModel.load(
-    (await resolveModel(`${saved(randomDecoder(architecture, { tied }))}:f32`)).path,
+    (await resolveModel(`${saved(randomDecoder(architecture, { tied, settings }))}:f32`)).path,
   );
   const request = {
     prompt,
@@ -49,13 +49,14 @@ test.each([
     "the architecture MixtralForCausalLM",
     ({ config }) => Object.assign(config, { architectures: ["MixtralForCausalLM"] }),
   ],
-  [
-    'RoPE scaling of type "llama3"',
-    ({ config }) => Object.assign(config, { rope_scaling: { rope_type: "llama3" } }),
-  ],
+  ["RoPE scaling: factor", ({ config }) => Object.assign(config, { rope_scaling: { rope_type: "llama3" } })],
   [
     'RoPE scaling of type "yarn"',
     ({ config }) => Object.assign(config, { rope_parameters: { rope_type: "yarn" } }),
+  ],
+  [
+    "no_rope_layers",
+    ({ config }) => Object.assign(config, { architectures: ["SmolLM3ForCausalLM"], no_rope_layers: [1, 0] }),
   ],
   ["quantization_config", ({ config }) => Object.assign(config, { quantization_config: {} })],
   ["config.json: hidden_size", ({ config }) => Object.assign(config, { hidden_size: undefined })],

@@ -153,13 +153,17 @@ export interface NativeModel {
 /** A plain number is written as uint32. */
 export type GgufValue = boolean | number | { float: number } | string | string[] | Int32Array | Float32Array;
 
+/** native/import/gguf_writer.h explains the fields. */
 export interface SourceTensor {
   name: string;
   shape: number[];
   type: string;
   file: string;
   offset: number;
-  rotaryHeads: number;
+  rotaryHeads?: number;
+  part?: number;
+  parts?: number;
+  asF32?: boolean;
 }
 
 interface Addon {

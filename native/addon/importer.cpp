@@ -29,7 +29,10 @@ Napi::Value js_write_gguf(const Napi::CallbackInfo& info) {
         text(from, "type"),
         text(from, "file"),
         number<uint64_t>(from, "offset"),
-        number<int64_t>(from, "rotaryHeads")};
+        number_or<int64_t>(from, "rotaryHeads", 0),
+        number_or<int64_t>(from, "part", 0),
+        number_or<int64_t>(from, "parts", 1),
+        flag(from, "asF32")};
   });
   return in_background(
       info.Env(),

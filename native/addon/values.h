@@ -16,6 +16,11 @@ T number(const Napi::Object& from, const char* key) {
   return static_cast<T>(value.Int64Value());
 }
 
+template <class T>
+T number_or(const Napi::Object& from, const char* key, T otherwise) {
+  return from.Get(key).IsUndefined() ? otherwise : number<T>(from, key);
+}
+
 inline std::string text(const Napi::Value& value) { return value.As<Napi::String>(); }
 inline std::string text(const Napi::Object& from, const char* key) { return text(from.Get(key)); }
 inline bool flag(const Napi::Object& from, const char* key) { return from.Get(key).ToBoolean(); }

@@ -67,7 +67,7 @@ ggml_tensor* declare(ggml_context* shapes, const gguf_context* header, const Sou
       (source.rotary_heads > 0 && source.shape[0] % (2 * source.rotary_heads) != 0)) {
     throw std::runtime_error("tensor " + source.name + " is repeated or has an impossible shape");
   }
-  const ggml_type type = sizes.size() == 1 ? GGML_TYPE_F32 : source_type(source);
+  const ggml_type type = sizes.size() == 1 || source.as_f32 ? GGML_TYPE_F32 : source_type(source);
   return ggml_set_name(ggml_new_tensor(shapes, type, static_cast<int>(sizes.size()), sizes.data()),
                        source.name.c_str());
 }
@@ -76,19 +76,21 @@ void copy_tensor(const SourceTensor& source, const ggml_tensor* target, std::ost
   const ggml_type type = source_type(source);
   const int64_t rows = source.shape[0], width = ggml_nelements(target) / rows;
   const size_t row_bytes = ggml_row_size(type, width);
+  const size_t stride = row_bytes * source.parts;
   const int64_t chunk_rows =
-      source.rotary_heads > 0 ? rows / source.rotary_heads : std::max<int64_t>(1, kChunkBytes / row_bytes);
+      source.rotary_heads > 0 ? rows / source.rotary_heads : std::max<int64_t>(1, kChunkBytes / stride);
   std::ifstream in(std::filesystem::u8path(source.file), std::ios::binary);
   in.seekg(source.offset);
-  std::vector<char> chunk(std::min(chunk_rows, rows) * row_bytes);
+  std::vector<char> chunk(std::min(chunk_rows, rows) * stride);
   std::vector<float> widened(width);
   for (int64_t first = 0; first < rows; first += chunk_rows) {
     const int64_t count = std::min(chunk_rows, rows - first);
-    if (!in.read(chunk.data(), count * row_bytes)) {
+    if (!in.read(chunk.data(), count * stride)) {
       throw std::runtime_error(source.file + " is truncated inside tensor " + source.name);
     }
     for (int64_t i = 0; i < count; i++) {
-      const char* row = chunk.data() + (source.rotary_heads > 0 ? i / 2 + i % 2 * count / 2 : i) * row_bytes;
+      const int64_t stored = source.rotary_heads > 0 ? i / 2 + i % 2 * count / 2 : i;
+      const char* row = chunk.data() + stored * stride + source.part * row_bytes;
       if (target->type == type) {
         out.write(row, row_bytes);
       } else {

@@ -20,9 +20,12 @@ struct SourceTensor {
   uint64_t offset = 0;
   // If not 0, the rows are this many heads, and each head's two rotary halves get interleaved.
   int64_t rotary_heads = 0;
+  // Each stored row holds `parts` rows of as many tensors, one after another, and this one is `part`.
+  int64_t part = 0, parts = 1;
+  bool as_f32 = false;
 };
 
-// Streams the tensors into a GGUF file. Matrices keep their type; vectors become F32, as ggml needs.
+// Streams the tensors into a GGUF file. Vectors become F32, as ggml needs, and so does whatever asks to.
 void write_gguf(const std::string& path, const std::vector<std::pair<std::string, MetadataValue>>& metadata,
                 const std::vector<SourceTensor>& tensors, const std::function<void(float)>& on_progress);
 

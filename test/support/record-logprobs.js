@@ -16,16 +16,31 @@ top = [round(score, 4) for score in scores.topk(20).values.tolist()]
 print(json.dumps({"by": "transformers " + transformers.__version__, "logprobs": top}))
 `;
 const prompt = [5, 80, 33, 33, 7, 61, 2, 90, 14];
+// Of a head's eight pairs, one keeps its frequency, two blend, and five are scaled.
+const LLAMA3_ROPE = {
+  rope_type: "llama3",
+  factor: 8,
+  low_freq_factor: 1,
+  high_freq_factor: 4,
+  original_max_position_embeddings: 32,
+};
 
 const records = [
   ["LlamaForCausalLM", false],
   ["LlamaForCausalLM", true],
   ["Qwen2ForCausalLM", true],
   ["Qwen3ForCausalLM", false],
-].map(([architecture, tied]) => {
-  const folder = saveDecoder(randomDecoder(architecture, { tied }), mkdtempSync(join(tmpdir(), "decoder-")));
+  ["LlamaForCausalLM", true, { rope_scaling: LLAMA3_ROPE }],
+  ["SmolLM3ForCausalLM", true],
+  ["GraniteForCausalLM", true],
+  ["GraniteMoeForCausalLM", true],
+].map(([architecture, tied, settings]) => {
+  const folder = saveDecoder(
+    randomDecoder(architecture, { tied, settings }),
+    mkdtempSync(join(tmpdir(), "decoder-")),
+  );
   const output = execFileSync(process.argv[2], ["-c", PROGRAM, folder, JSON.stringify(prompt)]);
   rmSync(folder, { recursive: true });
-  return { architecture, tied, prompt, ...JSON.parse(output) };
+  return { architecture, tied, settings, prompt, ...JSON.parse(output) };
 });
 writeFileSync(new URL("../fixtures/decoder-logprobs.json", import.meta.url), JSON.stringify(records));

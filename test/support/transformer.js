@@ -3,11 +3,24 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 
-const [WIDTH, HIDDEN, HEADS, KEY_HEADS, LAYERS, VOCABULARY, THETA, EPSILON] = [
-  64, 96, 4, 2, 2, 100, 500, 1e-5,
+const [WIDTH, HIDDEN, HEADS, KEY_HEADS, EXPERTS, VOCABULARY, THETA, EPSILON] = [
+  64, 96, 4, 2, 4, 100, 500, 1e-5,
 ];
+const GRANITE = {
+  attention_multiplier: 0.1,
+  embedding_multiplier: 3,
+  residual_multiplier: 0.4,
+  logits_scaling: 0.7,
+};
+const OWN_SETTINGS = {
+  // The fourth layer is the first without RoPE.
+  SmolLM3ForCausalLM: { num_hidden_layers: 4, pad_token_id: null },
+  GraniteForCausalLM: GRANITE,
+  GraniteMoeForCausalLM: { ...GRANITE, num_local_experts: EXPERTS, num_experts_per_tok: 2 },
+};
 
-export function randomDecoder(architecture, { tied = false } = {}) {
+export function randomDecoder(architecture, { tied = false, settings = {} } = {}) {
+  const own = { num_hidden_layers: 2, ...OWN_SETTINGS[architecture], ...settings };
   const headSize = architecture === "Qwen3ForCausalLM" ? 32 : WIDTH / HEADS;
   let state = 1;
   const random = () => {
@@ -24,7 +37,7 @@ export function randomDecoder(architecture, { tied = false } = {}) {
   add("model.embed_tokens.weight", [VOCABULARY, WIDTH]);
   add("model.norm.weight", [WIDTH], 1);
   if (!tied) add("lm_head.weight", [VOCABULARY, WIDTH]);
-  for (let i = 0; i < LAYERS; i++) {
+  for (let i = 0; i < own.num_hidden_layers; i++) {
     const layer = `model.layers.${i}.`;
     for (const name of ["input", "post_attention"]) add(`${layer}${name}_layernorm.weight`, [WIDTH], 1);
     for (const [name, heads] of [
@@ -38,8 +51,14 @@ export function randomDecoder(architecture, { tied = false } = {}) {
         add(`${layer}self_attn.${name}_norm.weight`, [headSize], 1);
     }
     add(`${layer}self_attn.o_proj.weight`, [WIDTH, HEADS * headSize]);
-    for (const name of ["gate", "up"]) add(`${layer}mlp.${name}_proj.weight`, [HIDDEN, WIDTH]);
-    add(`${layer}mlp.down_proj.weight`, [WIDTH, HIDDEN]);
+    if (own.num_local_experts) {
+      add(`${layer}block_sparse_moe.router.layer.weight`, [EXPERTS, WIDTH]);
+      add(`${layer}block_sparse_moe.input_linear.weight`, [EXPERTS, 2 * HIDDEN, WIDTH]);
+      add(`${layer}block_sparse_moe.output_linear.weight`, [EXPERTS, WIDTH, HIDDEN]);
+    } else {
+      for (const name of ["gate", "up"]) add(`${layer}mlp.${name}_proj.weight`, [HIDDEN, WIDTH]);
+      add(`${layer}mlp.down_proj.weight`, [WIDTH, HIDDEN]);
+    }
   }
   const config = {
     architectures: [architecture],
@@ -47,7 +66,6 @@ export function randomDecoder(architecture, { tied = false } = {}) {
     vocab_size: VOCABULARY,
     hidden_size: WIDTH,
     intermediate_size: HIDDEN,
-    num_hidden_layers: LAYERS,
     num_attention_heads: HEADS,
     num_key_value_heads: KEY_HEADS,
     head_dim: headSize,
@@ -55,6 +73,7 @@ export function randomDecoder(architecture, { tied = false } = {}) {
     rms_norm_eps: EPSILON,
     rope_theta: THETA,
     tie_word_embeddings: tied,
+    ...own,
   };
   const vocab = Object.fromEntries(Array.from({ length: 94 }, (_, id) => [String.fromCharCode(33 + id), id]));
   const tokenizer = {

@@ -3,7 +3,6 @@ import { z } from "zod";
 import type { SourceTensor } from "../../engine/addon.js";
 import { TokenType } from "./bpe.js";
 import { type Conversion, checked, readSettings, renamer, Sizes } from "./folder.js";
-import type { StoredTensor } from "./safetensors.js";
 
 const Config = Sizes.extend({
   layer_norm_eps: z.number(),
@@ -129,10 +128,10 @@ export async function convertBert(
       "tokenizer.ggml.seperator_token_id": model.vocab["[SEP]"],
       "tokenizer.ggml.unknown_token_id": model.vocab["[UNK]"],
     },
-    async tensors(stored: StoredTensor[], scratchFile: string) {
+    async tensors(stored: SourceTensor[], scratchFile: string) {
       const all = stored
         .filter(({ name }) => !name.endsWith("position_ids") && (isReranker || !name.includes("pooler.")))
-        .map((tensor) => ({ ...tensor, name: ggufName(tensor.name), rotaryHeads: 0 }));
+        .map((tensor) => ({ ...tensor, name: ggufName(tensor.name) }));
       const segments = all.find(({ name }) => name === "token_types.weight");
       const adapt = (tensor: SourceTensor): SourceTensor | Promise<SourceTensor> => {
         if (tensor === segments) return { ...tensor, shape: [config.hidden_size] };

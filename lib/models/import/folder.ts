@@ -23,7 +23,7 @@ export type Metadata = Record<string, GgufValue | undefined>;
 export interface Conversion {
   metadata: Metadata;
   /** `scratchFile` may hold tensors that have to be computed. */
-  tensors(stored: Omit<SourceTensor, "rotaryHeads">[], scratchFile: string): Promise<SourceTensor[]>;
+  tensors(stored: SourceTensor[], scratchFile: string): Promise<SourceTensor[]>;
 }
 
 /** Gives tensors their GGUF names. `pattern` captures the layer, the part, and "weight" or "bias". */

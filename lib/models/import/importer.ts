@@ -23,6 +23,9 @@ const ARCHITECTURES = new Map<string, (folder: string, config: unknown) => Promi
   ["LlamaForCausalLM", (folder, config) => convertDecoder("llama", folder, config)],
   ["Qwen2ForCausalLM", (folder, config) => convertDecoder("qwen2", folder, config)],
   ["Qwen3ForCausalLM", (folder, config) => convertDecoder("qwen3", folder, config)],
+  ["SmolLM3ForCausalLM", (folder, config) => convertDecoder("smollm3", folder, config)],
+  ["GraniteForCausalLM", (folder, config) => convertDecoder("granite", folder, config)],
+  ["GraniteMoeForCausalLM", (folder, config) => convertDecoder("granitemoe", folder, config)],
   ["BertModel", (folder, config) => convertBert(false, folder, config)],
   ["BertForSequenceClassification", (folder, config) => convertBert(true, folder, config)],
 ]);

@@ -4,8 +4,6 @@ import { z } from "zod";
 import type { SourceTensor } from "../../engine/addon.js";
 import { checked, readSettings } from "./folder.js";
 
-export type StoredTensor = Omit<SourceTensor, "rotaryHeads">;
-
 const LARGEST_HEADER = 100_000_000;
 const Index = z.object({ weight_map: z.record(z.string(), z.string()) }).optional();
 const Header = z.record(
@@ -21,7 +19,7 @@ export async function shardNames(folder: string): Promise<string[]> {
     : ["model.safetensors"];
 }
 
-export async function listTensors(folder: string, name: string): Promise<StoredTensor[]> {
+export async function listTensors(folder: string, name: string): Promise<SourceTensor[]> {
   const file = join(folder, name);
   const handle = await open(file);
   try {
