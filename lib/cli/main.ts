@@ -66,6 +66,23 @@ samplingFlags(withModel("run", "answer one prompt; standard input is appended to
   .option("--json", "answer with a JSON object")
   .action(async (words, flags) => (await import("./run.js")).run(words.join(" "), flags));
 
+samplingFlags(withModel("eval", "score a model or a server on whole agent loops"))
+  .argument("[tasks...]", "files or folders of tasks, yours or BFCL's (default: the built-in set)")
+  .option("--url <url>", "an OpenAI-compatible server to score; --model is then its name for the model")
+  .option("--api-key <key>", "the key for --url")
+  .addOption(repeatable("--kind <kind>", "only tasks of this kind; repeat it for several"))
+  .addOption(count("--limit <count>", "only the first tasks of each kind"))
+  .addOption(
+    flag("--reasoning <effort>", "how much the model reasons (default: its own choice)").choices([
+      "none",
+      "low",
+      "medium",
+      "high",
+    ]),
+  )
+  .option("--json", "print the scores and every conversation as JSON")
+  .action(async (paths, flags) => (await import("./eval.js")).evaluate(paths, flags));
+
 const models = (): Promise<typeof import("./models.js")> => import("./models.js");
 program
   .command("pull")

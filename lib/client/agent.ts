@@ -42,6 +42,12 @@ async function validated<T>(schema: Schema<T> | undefined, json: string): Promis
   throw new LlamaloopError("schema_violation", result.issues.map(describe).join("; "));
 }
 
+function effortOf(reasoning: ChatOptions["reasoning"]): string | undefined {
+  if (typeof reasoning === "boolean") return reasoning ? "medium" : "none";
+  if (reasoning == null || typeof reasoning === "string") return reasoning;
+  throw invalidField("reasoning", 'expected true, false, "none", "low", "medium" or "high"');
+}
+
 function abortable<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
@@ -84,7 +90,7 @@ class AgentRun<Output> {
   }
 
   #request(): StepRequest {
-    const { tools = {}, output, ...options } = this.options;
+    const { tools = {}, output, reasoning, ...options } = this.options;
     return {
       messages: [],
       tools: Object.entries(tools).map(([name, { description, input, jsonSchema }]) => ({
@@ -103,7 +109,7 @@ class AgentRun<Output> {
       min_p: options.minP,
       seed: options.seed,
       stop: options.stop,
-      reasoning_effort: options.reasoning,
+      reasoning_effort: effortOf(reasoning),
     };
   }
 

@@ -49,7 +49,8 @@ export interface ChatOptions<Output = unknown> {
   minP?: number;
   seed?: number;
   stop?: string[];
-  reasoning?: "none" | "low" | "medium" | "high";
+  /** `false` is "none", and `true` is "medium". Left out, the model's template decides. */
+  reasoning?: boolean | "none" | "low" | "medium" | "high";
   signal?: AbortSignal;
 }
 

@@ -15,7 +15,7 @@ export class SchemaFault extends Error {
 
 export const JSON_TYPES = ["object", "array", "string", "number", "integer", "boolean", "null"] as const;
 /** What schemas that were generated from Python or TypeScript types say instead. */
-const TYPE_ALIASES: Record<string, string> = {
+export const TYPE_ALIASES: Record<string, string> = {
   dict: "object",
   list: "array",
   tuple: "array",
