@@ -69,6 +69,7 @@ export interface NativeRequest {
   prompt: Int32Array;
   maxTokens: number;
   sampling: Sampling;
+  avoidedFirst: Int32Array;
   topLogprobs: number;
   grammar: Grammar | undefined;
   replayed: number;
@@ -134,7 +135,7 @@ export interface NativeModelOptions {
 export interface NativeModel {
   load(options: NativeModelOptions, onProgress?: (fraction: number) => void): Promise<ModelFacts>;
   start(options: Levers & { reserved: Int32Array }, onUpdates: (updates: Update[]) => void): void;
-  tokenize(spans: Span[]): Promise<Int32Array>;
+  tokenize(spans: Span[], continues: boolean): Promise<Int32Array>;
   encode(inputs: Int32Array[]): Promise<Float32Array[]>;
   compile(lark: string): Promise<Grammar>;
   fit(grammar: Grammar, tokens: Int32Array): Promise<GrammarFit>;

@@ -173,7 +173,12 @@ export class Engine {
   }
 
   async tokenize(spans: Span[]): Promise<Int32Array> {
-    return this.#open().tokenize(spans);
+    return this.#open().tokenize(spans, false);
+  }
+
+  /** For text inside a reply, before which SentencePiece must not add its space. */
+  async tokenizeContinuation(spans: Span[]): Promise<Int32Array> {
+    return this.#open().tokenize(spans, true);
   }
 
   async encode(inputs: Int32Array[]): Promise<Float32Array[]> {
@@ -220,6 +225,7 @@ export class Engine {
     signal?.throwIfAborted();
     const active: Active = { updates: new Queue(), isBackground: request.isBackground };
     this.#open().submit({
+      avoidedFirst: new Int32Array(),
       topLogprobs: -1,
       grammar: undefined,
       replayed: 0,

@@ -19,6 +19,9 @@ export interface VocabularySeed {
   markup: string;
 }
 
+/** What it takes to tell reserved tokens from text. */
+export type Spelling = Pick<Vocabulary, "split" | "text">;
+
 /** Token bytes, and the reserved tokens: those that only a template or a grammar may ask for. */
 export class Vocabulary {
   readonly size: number;
@@ -27,6 +30,7 @@ export class Vocabulary {
   readonly #reservedIds = new Set<number>();
   /** The lengths of reserved texts, longest first, by first character. */
   readonly #lengths = new Map<string, number[]>();
+  readonly #matching = new Map<string, number[]>();
   #firstCharacters = /$^/g;
   #markup = "";
 
@@ -81,6 +85,23 @@ export class Vocabulary {
 
   isReserved(token: number): boolean {
     return this.#reservedIds.has(token);
+  }
+
+  get reservedTokens(): number[] {
+    return [...this.#reservedIds];
+  }
+
+  /** The tokens, other than reserved ones, whose bytes match `pattern`. */
+  plainTokens(pattern: RegExp): number[] {
+    let tokens = this.#matching.get(pattern.source);
+    if (!tokens) {
+      const [text, offsets] = [this.#bytes.toString("latin1"), this.facts.pieceOffsets];
+      tokens = [...Array(this.size).keys()].filter(
+        (token) => pattern.test(text.slice(offsets[token], offsets[token + 1])) && !this.isReserved(token),
+      );
+      this.#matching.set(pattern.source, tokens);
+    }
+    return tokens;
   }
 
   /** The longest reserved text at each position of `text` that has one. Matches may overlap. */

@@ -59,6 +59,7 @@ Request request_from(const Napi::Object& from) {
   request.prompt = elements<Token>(from.Get("prompt"));
   request.max_tokens = number<size_t>(from, "maxTokens");
   request.sampling = sampling_from(from.Get("sampling").As<Napi::Object>());
+  request.sampling.avoided_first = elements<Token>(from.Get("avoidedFirst"));
   request.top_logprobs = number<int>(from, "topLogprobs");
   if (from.Get("grammar").IsExternal()) request.grammar = grammar_of(from.Get("grammar"));
   request.replayed = number<size_t>(from, "replayed");

@@ -109,8 +109,8 @@ class ModelHandle : public Napi::ObjectWrap<ModelHandle> {
     });
     return in_background(
         info.Env(),
-        [loaded = loaded(), spans = std::move(spans)](const auto&) {
-          return loaded->vocabulary.tokenize(spans);
+        [loaded = loaded(), spans = std::move(spans), continues = info[1].ToBoolean().Value()](const auto&) {
+          return loaded->vocabulary.tokenize(spans, continues);
         },
         typed_array<Token>);
   }

@@ -32,7 +32,7 @@ double compute_mask(LlgMatcher* matcher) {
 size_t tokenize_for_grammar(const void* vocabulary, const uint8_t* bytes, size_t length, uint32_t* out,
                             size_t room) noexcept try {
   const Tokens tokens = static_cast<const Vocabulary*>(vocabulary)
-                            ->tokenize_continuation({reinterpret_cast<const char*>(bytes), length});
+                            ->tokenize({std::string(reinterpret_cast<const char*>(bytes), length)}, true);
   std::copy_n(tokens.begin(), std::min(room, tokens.size()), out);
   return tokens.size();
 } catch (...) {

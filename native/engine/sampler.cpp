@@ -13,6 +13,8 @@ namespace {
 constexpr float kNever = -std::numeric_limits<float>::infinity();
 // A token this far below the best has a weight under 1e-9.
 constexpr float kNegligibleGap = 21;
+// Outweighs any logit and bias, and still leaves a float the digits to rank avoided tokens.
+constexpr float kAvoidance = 1e4;
 
 bool ranks_higher(const ScoredToken& a, const ScoredToken& b) {
   return a.score != b.score ? a.score > b.score : a.token < b.token;
@@ -61,9 +63,15 @@ float log_normalizer(const float* logits, int size) {
   return most + static_cast<float>(std::log(sum));
 }
 
+Sampler::Sampler(Sampling settings, const Tokens& suppressed) : settings_(std::move(settings)) {
+  for (Token token : suppressed) settings_.logit_bias.emplace_back(token, kNever);
+}
+
 const float* Sampler::adjusted(const float* logits, int size, const Tokens& history) {
   const Sampling& s = settings_;
-  if (s.logit_bias.empty() && s.repeat_penalty == 1 && s.presence_penalty == 0 && s.frequency_penalty == 0) {
+  const bool avoids = position_ == 0 && !s.avoided_first.empty();
+  if (!avoids && s.logit_bias.empty() && s.repeat_penalty == 1 && s.presence_penalty == 0 &&
+      s.frequency_penalty == 0) {
     return logits;
   }
   scratch_.assign(logits, logits + size);
@@ -74,6 +82,9 @@ const float* Sampler::adjusted(const float* logits, int size, const Tokens& hist
   }
   for (const auto& [token, count] : counts_) {
     scratch_[token] -= s.presence_penalty + s.frequency_penalty * count;
+  }
+  if (avoids) {
+    for (Token token : s.avoided_first) scratch_[token] -= kAvoidance;
   }
   return scratch_.data();
 }

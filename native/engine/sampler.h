@@ -17,6 +17,7 @@ struct Sampling {
   float presence_penalty = 0;
   float frequency_penalty = 0;
   std::vector<std::pair<Token, float>> logit_bias;
+  Tokens avoided_first;  // the first token is one of these only if the grammar allows no other
   uint64_t seed = 0;
 };
 
@@ -33,7 +34,8 @@ float log_normalizer(const float* logits, int size);
 
 class Sampler {
  public:
-  explicit Sampler(Sampling settings) : settings_(std::move(settings)) {}
+  // `suppressed` tokens are never sampled.
+  explicit Sampler(Sampling settings, const Tokens& suppressed = {});
 
   // The random draw depends only on the seed and on how many tokens were recorded, so forced and
   // drafted tokens leave a seeded reply unchanged.

@@ -9,7 +9,7 @@ Sequence::Sequence(Request from, const Vocabulary& vocabulary, size_t context_to
       tokens(std::move(request.prompt)),
       vocabulary_(vocabulary),
       context_tokens_(context_tokens),
-      sampler_(std::move(request.sampling)),
+      sampler_(std::move(request.sampling), vocabulary.suppressed()),
       replayed_(tokens.end() - request.replayed, tokens.end()) {
   update.id = request.id;
 }
@@ -31,8 +31,12 @@ void Sequence::note_admitted() {
 void Sequence::note_prefilled() {
   if (was_prefilled) return;
   was_prefilled = true;
-  update.tally.prompt_ms = milliseconds_since(phase_start_);
-  phase_start_ = Clock::now();
+  // Forced tokens were evaluated beside the prompt's, and their share of that time is the reply's.
+  const Clock::duration elapsed = Clock::now() - phase_start_;
+  const size_t evaluated_here = std::max(tokens.size() - update.tally.cached, generated + 1);
+  const Clock::duration prompt = elapsed - elapsed * generated / evaluated_here;
+  update.tally.prompt_ms = std::chrono::duration<double, std::milli>(prompt).count();
+  phase_start_ += prompt;
 }
 
 void Sequence::prepare_slow_mask() {

@@ -27,8 +27,9 @@ const char* fault_in(const Request& request, const Vocabulary& vocabulary, size_
   const auto& bias = request.sampling.logit_bias;
   if (request.prompt.empty()) return "the prompt is empty";
   if (request.prompt.size() >= context_tokens) return "the prompt does not fit the context";
-  if (!std::all_of(request.prompt.begin(), request.prompt.end(), is_known) ||
-      !std::all_of(request.draft_hints.begin(), request.draft_hints.end(), is_known) ||
+  const auto are_known = [&](const Tokens& all) { return std::all_of(all.begin(), all.end(), is_known); };
+  if (!are_known(request.prompt) || !are_known(request.draft_hints) ||
+      !are_known(request.sampling.avoided_first) ||
       !std::all_of(bias.begin(), bias.end(), [&](const auto& entry) { return is_known(entry.first); })) {
     return "a token is outside the vocabulary";
   }

@@ -13,20 +13,38 @@ constexpr size_t kLongestRun = 4096;
 
 bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
 
+enum class Kind { kLetter, kDigit, kSpace, kSign, kUnknown };
+
+// Beyond ASCII this knows the spaces, and the scripts that are written without them.
+Kind kind_of(std::string_view text) {
+  const auto byte = [&](size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
+  if (byte(0) < 0x80) {
+    if (std::isalnum(byte(0))) return std::isdigit(byte(0)) ? Kind::kDigit : Kind::kLetter;
+    return std::isspace(byte(0)) ? Kind::kSpace : Kind::kSign;
+  }
+  if (byte(0) >= 0xF0) return Kind::kUnknown;
+  const int head = (byte(0) & 0x1F) << 6 | (byte(1) & 0x3F);
+  const int point = byte(0) < 0xE0 ? head : head << 6 | (byte(2) & 0x3F);
+  const auto within = [&](int first, int last) { return first <= point && point <= last; };
+  const auto among = [&](std::u16string_view all) { return all.find(char16_t(point)) != all.npos; };
+  if (within(0x2000, 0x200A) || among(u"\x85\xA0\u1680\u2028\u2029\u202F\u205F\u3000")) return Kind::kSpace;
+  const bool is_kana = within(0x3041, 0x3096) || within(0x30A1, 0x30FA);
+  if (is_kana || within(0x4E00, 0x9FA5)) return Kind::kLetter;
+  // The ideographic comma and full stop, and the full-width ! , . : ; ?
+  return among(u"\u3001\u3002\uFF01\uFF0C\uFF0E\uFF1A\uFF1B\uFF1F") ? Kind::kSign : Kind::kUnknown;
+}
+
 void cut_long_runs(std::string_view text, std::vector<size_t>& cuts) {
-  int kind = 0;
+  Kind kind = Kind::kSpace;
   size_t start = 0;
   for (size_t i = 0; i < text.size(); i++) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const int next = byte >= 0x80         ? kind
-                     : std::isalpha(byte) ? 1
-                     : std::isdigit(byte) ? 2
-                     : byte <= ' '        ? 3
-                                          : 4;
-    if (next != kind) {
+    if (!starts_character(text[i])) continue;
+    const Kind next = kind_of(text.substr(i));
+    // An unknown character may go on with any run but one of spaces.
+    if (next != kind && (next != Kind::kUnknown || kind == Kind::kSpace)) {
       kind = next;
       start = i;
-    } else if (i - start >= kLongestRun && starts_character(text[i])) {
+    } else if (i - start >= kLongestRun) {
       cuts.push_back(start = i);
     }
   }
@@ -67,22 +85,22 @@ std::pair<Tokens, Tokens> Vocabulary::frame() const {
   return {Tokens(all.begin(), all.begin() + opens), Tokens(all.begin() + opens, all.end())};
 }
 
-Tokens Vocabulary::tokenize(const std::vector<Span>& spans) const {
+Tokens Vocabulary::tokenize(const std::vector<Span>& spans, bool continues) const {
   Tokens tokens;
   for (const Span& span : spans) {
     if (const Token* token = std::get_if<Token>(&span)) {
       tokens.push_back(*token);
     } else {
-      append_text(std::get<std::string>(span), false, tokens);
+      append_text(std::get<std::string>(span), continues, tokens);
     }
   }
   return tokens;
 }
 
-Tokens Vocabulary::tokenize_continuation(std::string_view text) const {
-  Tokens tokens;
-  append_text(text, true, tokens);
-  return tokens;
+Tokens Vocabulary::suppressed() const {
+  int32_t count = 0;
+  const Token* first = llama_vocab_get_suppress_tokens(vocab_, &count);
+  return Tokens(first, first + count);
 }
 
 void Vocabulary::append_text(std::string_view text, bool continues, Tokens& out) const {

@@ -26,15 +26,15 @@ class Vocabulary {
   const std::string& piece(Token token) const { return pieces_[token]; }
   bool is_reserved(Token token) const { return reserved_[token]; }
   bool ends_reply(Token token) const { return llama_vocab_is_eog(vocab_, token); }
+  // Tokens that the model's makers rule out, such as the placeholders of images.
+  Tokens suppressed() const;
   const llama_vocab* raw() const { return vocab_; }
 
   // The tokens that the model expects before and after a text.
   std::pair<Tokens, Tokens> frame() const;
 
-  Tokens tokenize(const std::vector<Span>& spans) const;
-
-  // For the middle of a text, where SentencePiece must not add its leading space.
-  Tokens tokenize_continuation(std::string_view text) const;
+  // `continues` is for the middle of a text, where SentencePiece must not add its leading space.
+  Tokens tokenize(const std::vector<Span>& spans, bool continues = false) const;
 
  private:
   void append_text(std::string_view text, bool continues, Tokens& out) const;

@@ -63,6 +63,17 @@ TEST(Sampler, AppliesBiasAndPenalties) {
   EXPECT_EQ(after({}, [](Sampling& s) { s.repeat_penalty = 1.5f, s.repeat_window = 1; }, {0, 3}), 0);
 }
 
+TEST(Sampler, AvoidsFirstTokensUnlessNothingElseIsAllowed) {
+  Sampling settings;
+  settings.avoided_first = {0, 1};
+  Sampler sampler(settings);
+  const uint32_t only_avoided = 0b11;
+  EXPECT_EQ(sampler.sample(kLogits.data(), 4, nullptr, {}), 2);
+  EXPECT_EQ(sampler.sample(kLogits.data(), 4, &only_avoided, {}), 0);
+  sampler.record(2);
+  EXPECT_EQ(sampler.sample(kLogits.data(), 4, nullptr, {}), 0);
+}
+
 TEST(Sampler, RefusesWhenNothingIsAllowed) {
   const uint32_t nothing = 0;
   EXPECT_THROW(Sampler({}).sample(kLogits.data(), 4, &nothing, {}), std::runtime_error);

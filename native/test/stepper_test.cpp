@@ -37,6 +37,22 @@ TEST(ForcedTokens, ChangeNeitherTheReplyNorItsLogprobs) {
   EXPECT_LT(scored.logprobs[0].chosen, -1) << "logprobs are the model's own, from before the grammar";
 }
 
+TEST(ForcedTokens, TakeTheirShareOfTheFirstBatchAsTheReplysTime) {
+  Rig rig(kAllLevers);
+  const Tally tally =
+      rig.run(with_grammar(rig, R"(start: "all of these many tokens are forced" /[0-9]/)", -1)).tally;
+  // Two tokens of the batch were the prompt's.
+  ASSERT_GE(tally.forced, 30u);
+  EXPECT_GE(tally.predicted_ms, 10 * tally.prompt_ms);
+}
+
+TEST(Stepper, NeverSamplesATokenThatTheModelSuppresses) {
+  Rig rig(kNoLevers);
+  Request request = Rig::request({'h', 'i'}, 4);
+  request.sampling.logit_bias = {{kSuppressed, 100}, {'x', 50}};
+  EXPECT_EQ(rig.run(request).tokens, Tokens(4, 'x'));
+}
+
 TEST(SlowMasks, GiveTheSameReplyFromAnotherThreadAndCanBeCancelled) {
   const std::string lark = R"(start: /[a-z]{20}/ " and " /[0-9]{20}/)";
   Rig rig(kAllLevers), reference(kNoLevers);

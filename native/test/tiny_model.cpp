@@ -116,6 +116,7 @@ void write_tiny_model(const std::string& path, const std::string& architecture,
       {"tokenizer.ggml.merges", std::vector<std::string>{"a b", "ab c"}},
       {"tokenizer.ggml.eos_token_id", uint32_t{kEnd}},
       {"tokenizer.ggml.bos_token_id", uint32_t{kStart}},
+      {"tokenizer.ggml.suppress_tokens", std::vector<int32_t>{kSuppressed}},
       {"tokenizer.ggml.add_bos_token", false},
       {"tokenizer.chat_template",
        std::string("{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

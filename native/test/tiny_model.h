@@ -7,6 +7,8 @@ namespace llamaloop::test {
 
 // Ids 0 to 255 are those bytes. Then come these, and then the markers.
 enum : int { kEnd = 256, kStart, kMergedAb, kMergedAbc, kFirstMarker };
+// The file lists this byte, which is in no UTF-8 text, as one that must not be sampled.
+constexpr int kSuppressed = 0xFE;
 
 // Writes a two-layer model with seeded random weights. The architecture is "llama" (full attention),
 // "gemma3" (sliding window), "mamba" (recurrent) or "lfm2" (hybrid). Markers become added tokens.
