@@ -15,6 +15,7 @@ interface EvalFlags extends TalkFlags {
   apiKey?: string;
   kind?: string[];
   limit?: number;
+  parallel: number;
   reasoning?: ChatOptions["reasoning"];
   json?: boolean;
 }
@@ -59,14 +60,16 @@ export async function evaluate(paths: string[], flags: EvalFlags): Promise<void>
   } = flags;
   const options = { ...samplingOptions({ ...flags, temperature, maxTokens }), reasoning };
   const outcomes: Outcome[] = [];
-  for (const task of tasks) {
-    const outcome = await attempt(model, task, options);
-    notify(
-      printable(
-        `[${outcomes.push(outcome)}/${tasks.length}] ${outcome.failure ? "FAIL" : "pass"} ${task.id}`,
-      ),
-    );
-  }
+  const waiting = tasks.entries();
+  let finished = 0;
+  const work = async (): Promise<void> => {
+    for (const [i, task] of waiting) {
+      const outcome = await attempt(model, task, options);
+      outcomes[i] = outcome;
+      notify(printable(`[${++finished}/${tasks.length}] ${outcome.failure ? "FAIL" : "pass"} ${task.id}`));
+    }
+  };
+  await Promise.all(Array.from({ length: flags.parallel }, work));
   await model.close?.();
   const report = reportOf(name, outcomes);
   console.log(flags.json ? JSON.stringify(report) : reportText(report));

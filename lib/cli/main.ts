@@ -72,6 +72,7 @@ samplingFlags(withModel("eval", "score a model or a server on whole agent loops"
   .option("--api-key <key>", "the key for --url")
   .addOption(repeatable("--kind <kind>", "only tasks of this kind; repeat it for several"))
   .addOption(count("--limit <count>", "only the first tasks of each kind"))
+  .addOption(count("--parallel <count>", "how many tasks run at once", 1, 256).default(1))
   .addOption(
     flag("--reasoning <effort>", "how much the model reasons (default: its own choice)").choices([
       "none",
