@@ -5,10 +5,12 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Reply } from "../lib/chat/fold.js";
 import { ChatModel } from "../lib/chat/model.js";
+import { native } from "../lib/engine/addon.js";
 import { inHome } from "../lib/home.js";
 import { resolveModel } from "../lib/models/resolve.js";
 import RECORDED from "./fixtures/decoder-logprobs.json";
 import { MODELS, scratchFolder } from "./support/files.js";
+import { user } from "./support/requests.js";
 import { randomDecoder, saveDecoder } from "./support/transformer.js";
 
 const saved = (decoder) => saveDecoder(decoder, scratchFolder());
@@ -108,6 +110,13 @@ test("an imported model's tokens equal those of @huggingface/tokenizers", async 
     "test/fixtures/templates/thinking-tools.jinja",
   ])
     await expectSame(readFileSync(file, "utf8"));
+  // Long stretches without an ASCII letter or sign, which must not be cut inside a word.
+  for (const sentence of [
+    "今日は良い天気です、散歩に行きましょう。",
+    "我们的目标很简单，就是把事情做好。",
+    "очень длинный текст ",
+  ])
+    await expectSame(sentence.repeat(400));
   const parts = [
     "Hello",
     "don't",
@@ -138,4 +147,30 @@ test("an imported model's tokens equal those of @huggingface/tokenizers", async 
     { seed: 6, numRuns: 500 },
   );
   await engine.close();
+});
+
+test("a continued message gains no space from a SentencePiece vocabulary", async () => {
+  const bytes = Array.from(
+    { length: 256 },
+    (_, byte) => `<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`,
+  );
+  const tokens = ["<unk>", "<s>", "</s>", ...bytes, "▁"];
+  const path = join(scratchFolder(), "pieces.gguf");
+  const metadata = {
+    "general.architecture": "llama",
+    "llama.context_length": 512,
+    "llama.embedding_length": 64,
+    "llama.block_count": 1,
+    "llama.attention.head_count": 1,
+    "tokenizer.ggml.model": "llama",
+    "tokenizer.ggml.tokens": tokens,
+    "tokenizer.ggml.token_type": Int32Array.of(2, 3, 3, ...bytes.map(() => 6), 1),
+    "tokenizer.chat_template": "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:",
+  };
+  await (await native()).addon.writeGguf(path, Object.entries(metadata), []);
+  const model = await ChatModel.load(path, { describeOnly: true });
+  const messages = [user("Hi"), { role: "assistant", content: "{" }];
+  const text = (await model.explain({ messages })).tokens.map((token) => model.engine.vocabulary.text(token));
+  expect(text.join("")).toBe("<s> user: Hi\nassistant:{");
+  await model.close();
 });
