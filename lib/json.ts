@@ -135,6 +135,11 @@ export function escapeJson(text: string): string {
   return JSON.stringify(text).slice(1, -1);
 }
 
+/** Whether the JSON text `start` stops between a string's quotes. */
+export function endsInsideString(start: string): boolean {
+  return start.replace(/\\./gs, "").split('"').length % 2 === 0;
+}
+
 /** `JSON.stringify` that keeps what `parseJson` read. */
 export function stringifyExact(value: unknown): string {
   return writeValue(toExact(value), COMPACT_JSON);

@@ -17,6 +17,7 @@ import { z } from "zod";
 import { llamaloop } from "../lib/ai-sdk.js";
 import { Model } from "../lib/model.js";
 import { filler, user, VERDICT, WEATHER, WEATHER_TOOL } from "./support/requests.js";
+import { hermesCall, promptText } from "./support/script.js";
 import { startServer } from "./support/server.js";
 
 let server;
@@ -40,11 +41,10 @@ const forced = { type: "function", function: { name: WEATHER.name } };
 
 /** The small model's answers are poor, so this looks at what it was shown. right-answers.test.js has the rest. */
 function expectAnswerFromResult(text) {
-  const { generate, vocabulary } = server.model.engine;
-  const shown = Array.from(generate.mock.lastCall[0].prompt, (token) => vocabulary.text(token)).join("");
+  const shown = promptText(server.model, server.model.engine.generate.mock.lastCall[0]);
   expect(shown).toContain(
-    `${QUESTION}<|im_end|>\n<|im_start|>assistant\nI used get_weather with {"city": "Paris"}.<|im_end|>\n` +
-      `<|im_start|>user\nResult of get_weather:\n${RESULT}<|im_end|>`,
+    `${QUESTION}<|im_end|>\n<|im_start|>assistant\n${hermesCall(WEATHER.name, '{"city": "Paris"}')}<|im_end|>\n` +
+      `<|im_start|>tool\nResult of get_weather:\n${RESULT}<|im_end|>`,
   );
   expect(text).toMatch(/Paris|sunny/);
 }
@@ -60,7 +60,9 @@ test("openai: chat completions", async () => {
   });
   messages.push(call, { role: "tool", tool_call_id: call.tool_calls[0].id, content: RESULT });
   expectAnswerFromResult(
-    await openai.chat.completions.stream({ ...settings, messages, max_tokens: 30 }).finalContent(),
+    await openai.chat.completions
+      .stream({ ...settings, messages, tools: [WEATHER_TOOL], max_tokens: 80 })
+      .finalContent(),
   );
 
   const again = await openai.chat.completions.create({
@@ -87,8 +89,9 @@ const ASKING = {
 const answering = ({ id, output }) => ({
   ...settings,
   previous_response_id: id,
+  tools: ASKING.tools,
   input: [{ type: "function_call_output", call_id: output[0].call_id, output: RESULT }],
-  max_output_tokens: 30,
+  max_output_tokens: 80,
 });
 
 test("openai: Responses", async () => {
@@ -134,7 +137,7 @@ test("@anthropic-ai/sdk, with its tool runner", async () => {
   const replies = [];
   for await (const stream of runner) {
     replies.push(await stream.finalMessage());
-    runner.setMessagesParams((params) => ({ ...params, tool_choice: { type: "none" } }));
+    runner.setMessagesParams((params) => ({ ...params, tool_choice: { type: "auto" } }));
     if (replies.length === 1) runner.pushMessages({ role: "assistant", content: replies[0].content });
   }
   expect(inputs).toEqual([{ city: "Paris" }]);
@@ -198,7 +201,7 @@ test("ollama", async () => {
     { ...call, tool_calls: call.tool_calls.slice(0, 1) },
     { role: "tool", tool_name: WEATHER.name, content: RESULT },
   ];
-  expectAnswerFromResult((await chat({ messages })).content);
+  expectAnswerFromResult((await chat({ messages, tools: [WEATHER_TOOL] })).content);
   expect(JSON.parse((await chat({ messages, format: VERDICT })).content)).toEqual(VERDICT_SHAPE);
 
   const generate = (body) =>
@@ -236,7 +239,7 @@ test.each([
       get_weather: tool({ description: WEATHER.description, inputSchema: City, execute: () => RESULT }),
     },
     prepareStep: ({ stepNumber }) => ({
-      toolChoice: stepNumber === 0 ? { type: "tool", toolName: WEATHER.name } : "none",
+      toolChoice: stepNumber === 0 ? { type: "tool", toolName: WEATHER.name } : "auto",
     }),
     stopWhen: stepCountIs(2),
   });
@@ -260,19 +263,14 @@ test.each([false, true])("LangChain, with useResponsesApi %s", async (useRespons
     for await (const chunk of await stream) message = message?.concat(chunk) ?? chunk;
     return message;
   };
-  const call = await gather(
-    model
-      .bindTools([{ name: WEATHER.name, description: WEATHER.description, schema: City }], {
-        tool_choice: WEATHER.name,
-      })
-      .stream(QUESTION),
-  );
+  const tools = [{ name: WEATHER.name, description: WEATHER.description, schema: City }];
+  const call = await gather(model.bindTools(tools, { tool_choice: WEATHER.name }).stream(QUESTION));
   expect(call.tool_calls).toMatchObject([{ name: "get_weather", args: { city: "Paris" } }]);
   const result = new ToolMessage({
     content: RESULT,
     tool_call_id: call.tool_calls[0].id,
     name: WEATHER.name,
   });
-  expectAnswerFromResult((await gather(model.stream([user(QUESTION), call, result]))).text);
+  expectAnswerFromResult((await gather(model.bindTools(tools).stream([user(QUESTION), call, result]))).text);
   expect(await model.withStructuredOutput(Verdict).invoke(RESULT)).toEqual(VERDICT_SHAPE);
 });

@@ -1,9 +1,11 @@
 import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { spellWith } from "../lib/chat/cursor.js";
+import { writeBegunTurn } from "../lib/chat/begun-turn.js";
+import { spellParts } from "../lib/chat/cursor.js";
 import { DIALECTS, REASONING_STYLES } from "../lib/chat/dialects/catalog.js";
 import { markupOf, triggerOf, writeCalls } from "../lib/chat/dialects/dialect.js";
 import { Reply } from "../lib/chat/fold.js";
+import { CUT_ARGUMENTS } from "../lib/chat/history.js";
 import { ReplyParser } from "../lib/chat/parser.js";
 import { ReplyRun } from "../lib/chat/reply.js";
 import { resolveSampling } from "../lib/chat/sampling.js";
@@ -22,7 +24,7 @@ const SEAM = "\ue000";
 
 /** Pieces, with neighbours of one kind joined. */
 function parse(plan, vocabulary, chunks) {
-  const parser = new ReplyParser(plan, spellWith(vocabulary));
+  const parser = new ReplyParser(plan, vocabulary);
   const reply = { reasoning: "", text: "", calls: [] };
   for (const piece of [...chunks, undefined].flatMap((chunk) => parser.feed(chunk))) {
     if (piece.type === "call-start") reply.calls.push({ name: piece.tool.name, json: "" });
@@ -140,7 +142,7 @@ describe.each([
           text: "It is <b>sunny</b> {today}.",
           calls: [],
         });
-        expect(await fit(planFor(dialect, {}), write(dialect, [call]))).toBe("none");
+        expect(await fit(planFor(dialect, {}, { barred: ["get"] }), write(dialect, [call]))).toBe("none");
         if (triggerOf(dialect)) {
           expect(
             await readBack(planFor(dialect, city), `One moment <\n${write(dialect, [call])}`),
@@ -152,6 +154,61 @@ describe.each([
           expect(await readBack(plan, answer(json))).toMatchObject({ text: json, calls: [] });
         expect((await readBack(plan, write(dialect, [call]))).calls).toEqual([call]);
         expect(await fit(plan, answer("Sunny"))).toBe("none");
+      });
+
+      test.skipIf(dialect.answerOpen)(
+        "its opener may be spelled in plain tokens, or as a sibling's",
+        async () => {
+          const plan = planFor(dialect, city);
+          const trigger = triggerOf(dialect) ?? "";
+          const rest = write(dialect, [call]).slice(trigger.length);
+          const plain = (marker) => [...marker].join(SEAM);
+          const siblings = ["<tool_call>", "[TOOL_CALLS]", "<function_call>", "<|tool_call|>"];
+          for (const marker of [trigger, ...siblings]) {
+            for (const opener of [marker, ` ${plain(marker)}`].slice(0, marker ? 2 : 1))
+              expect((await readBack(plan, opener + rest)).calls, opener).toEqual([call]);
+          }
+          for (const marker of dialect.otherOpeners ?? []) {
+            const whole = write(dialect, [call]);
+            const text = whole.includes(marker) ? whole.slice(whole.indexOf(marker)) : marker + rest;
+            expect(await readBack(plan, `Wait. ${text}`)).toMatchObject({ text: "Wait. ", calls: [call] });
+          }
+          const quoted = `Write ${plain("<function_calls>")} first.`;
+          expect(await readBack(plan, quoted)).toMatchObject({
+            text: quoted.replaceAll(SEAM, ""),
+            calls: [],
+          });
+        },
+      );
+
+      test.runIf(dialect.close)("an empty list is no call, unless one is required", async () => {
+        const empty = dialect.open + dialect.close;
+        expect(await readBack(planFor(dialect, city), empty)).toEqual({ reasoning: "", text: "", calls: [] });
+        expect(await fit(planFor(dialect, city, { answer: "none" }), empty)).toBe("none");
+      });
+
+      test("a call that was cut is begun again as the start of the same call", async () => {
+        const values = { note: 'a "b"\n<c>', days: 2, tags: ["x", { y: "z" }] };
+        const [json, whole] = [
+          JSON.stringify(values),
+          write(dialect, [["get", values]]).replaceAll(SEAM, ""),
+        ];
+        const begun = (cut) => {
+          const calls = [
+            { id: "abcdefgh1", name: "get", arguments: new Map([[CUT_ARGUMENTS, json.slice(0, cut)]]) },
+          ];
+          return writeBegunTurn(
+            { content: "", reasoningState: "none", calls },
+            { dialect },
+            false,
+            (text) => text,
+          );
+        };
+        // Whether a string needs a CDATA section shows only at its end.
+        const withoutSections = (text) => text.replaceAll("<![CDATA[", "");
+        for (let cut = 1; cut < json.length; cut++)
+          expect(withoutSections(whole).startsWith(withoutSections(begun(cut))), begun(cut)).toBe(true);
+        expect(begun(json.length - 1)).toMatch(/z$/);
       });
 
       test("reasoning comes before a call, closed or not", async () => {
@@ -215,7 +272,7 @@ describe.each([
 
       test.runIf(hasTokens)("the parser survives text that no grammar has seen", async () => {
         const parts = [...write(dialect, [call, call]).split(/(?=[<[{",])/), "\\", "'", "\n", "}", "]"].map(
-          spellWith(engine.vocabulary),
+          (part) => spellParts(engine.vocabulary, engine.vocabulary.split(part)),
         );
         const { plan } = await planFor(dialect, city, {
           reasoning: { style: REASONING_STYLES.at(-1), state: "optional" },

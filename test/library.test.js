@@ -4,8 +4,8 @@ import { connect } from "../lib/client/index.js";
 import { LlamaloopError, load, tool } from "../lib/index.js";
 import { Model } from "../lib/model.js";
 import { MODELS, template } from "./support/files.js";
-import { object, VERDICT } from "./support/requests.js";
-import { hermesCall, script } from "./support/script.js";
+import { object, user, VERDICT } from "./support/requests.js";
+import { hermesCall, promptText, script } from "./support/script.js";
 import { clientOf, launch, startServer } from "./support/server.js";
 
 let server;
@@ -23,8 +23,8 @@ const City = z.object({
   days: z.int().default(1),
 });
 const weather = (city) => hermesCall("weather", `{"city": "${city}"}`);
-const shown = (request) =>
-  Array.from(request.prompt, (token) => server.model.engine.vocabulary.text(token)).join("");
+const shown = (request) => promptText(server.model, request);
+const tokensOf = (text) => server.model.engine.tokenize(server.model.engine.vocabulary.split(text));
 
 describe.each([
   ["in process", () => new Model({}, { model: server.model })],
@@ -76,19 +76,38 @@ describe.each([
     expect(shown(requests[1])).toContain("weather: 18");
   });
 
-  test("the last allowed step has no tools, and a cut answer has no object", async () => {
-    const requests = script(server.model, weather("Paris"), weather("Oslo"), "Done.");
+  test("the last allowed step sees the tools but may call none, and a cut answer has no object", async () => {
+    const requests = script(server.model, weather("Paris"), weather("Oslo"), "<tool_call>", "Done.");
     const tools = { weather: tool({ input: City, run: () => "ok" }) };
     expect(await open().chat({ prompt: "Weather?", tools, maxSteps: 3 }).result).toMatchObject({
       text: "Done.",
       steps: 3,
     });
-    expect(shown(requests[2])).not.toContain("parameters");
+    expect(shown(requests[3]).startsWith(shown(requests[1]))).toBe(true);
     script(server.model, '{"sunny": true}');
     expect(await open().chat({ prompt: "Hi", output: VERDICT, maxTokens: 3 }).result).toMatchObject({
       finishReason: "length",
       object: undefined,
     });
+  });
+
+  test("a begun message is completed, and a finished one is kept beside the new turn", async () => {
+    const after = async (content, ...replies) => {
+      script(server.model, ...replies);
+      const messages = [user("Sunny?"), { role: "assistant", content }];
+      const result = await open().chat({ messages, output: VERDICT }).result;
+      return [result.object, result.messages.slice(1).map((message) => message.content)];
+    };
+    const json = '{"sunny": true}';
+    expect(await after('{"sunny":', " true}")).toEqual([{ sunny: true }, [json]]);
+    expect(await after("It is.", json)).toEqual([{ sunny: true }, ["It is.", json]]);
+  });
+
+  test("reasoning takes a boolean, and a wrong value is named", async () => {
+    const requests = script(server.model, "Yes.");
+    await open().chat({ prompt: "Hi", reasoning: false }).result;
+    expect(await server.model.engine.fit(requests[0].grammar, await tokensOf("<think>"))).toBe("none");
+    await expect(open().chat({ prompt: "Hi", reasoning: 3 }).result).rejects.toThrow(/^reasoning: expected/);
   });
 
   test("errors are typed", async () => {

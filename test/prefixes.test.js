@@ -30,7 +30,7 @@ const SETTINGS = { maxTokens: 6, sampling: { temperature: 0, logitBias: [{ token
 
 /** One request in the life of one engine. */
 async function afterRestart(path, { system = filler(12), scope, question = "Which bay?", ...options } = {}) {
-  const model = await ChatModel.load(path, { context: 1024, ...options });
+  const model = await ChatModel.load(path, { context: 4096, ...options });
   const messages = [{ role: "system", content: system }, user(question)];
   const { text, done } = await Reply.of(
     (await model.chat({ ...SETTINGS, messages, scope, tools: [WEATHER] })).events,
@@ -105,7 +105,7 @@ test("another key and another model file do not get it, even under its name", as
 
 test("the folder keeps to its cap, dropping the oldest", async () => {
   for (const word of ["box", "bag", "can"])
-    await afterRestart(MODELS.marked, { system: filler(12, word), diskCacheMib: 2 });
+    await afterRestart(MODELS.marked, { system: filler(12, word), diskCacheMib: 6 });
   expect(files()).toHaveLength(2);
   expect((await afterRestart(MODELS.marked, { system: filler(12, "can") })).cached).toBeGreaterThan(0);
   expect((await afterRestart(MODELS.marked, { system: filler(12, "box") })).cached).toBe(0);

@@ -1,13 +1,12 @@
 // The chat layer on a real tokenizer, template and grammar, with replies that are scripted.
 
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { Reply } from "../lib/chat/fold.js";
 import { ChatModel } from "../lib/chat/model.js";
 import { MAX_RETRIES } from "../lib/chat/reply.js";
 import { parseJson } from "../lib/json.js";
 import { MODELS, template } from "./support/files.js";
 import { object, user, VERDICT, WEATHER } from "./support/requests.js";
-import { hermesCall, resumed, script } from "./support/script.js";
+import { hermesCall, replyTo, resumed, script } from "./support/script.js";
 
 describe.each([
   ["markers that are tokens", MODELS.marked],
@@ -19,14 +18,7 @@ describe.each([
   });
   afterAll(() => model.close());
 
-  async function chat(request) {
-    const [events, reply] = [[], new Reply()];
-    for await (const event of (await model.chat({ messages: [user("Hi")], ...request })).events) {
-      events.push(event);
-      reply.add(event);
-    }
-    return Object.assign(reply, { events });
-  }
+  const chat = (request) => replyTo(model, request);
   const PARIS = hermesCall("get_weather", '{"city": "Paris"}');
   const UNIQUE = {
     name: "pick",
@@ -100,7 +92,7 @@ describe.each([
   });
 
   test("a call cut by the limit ends as length, and is not among the calls", async () => {
-    script(model, `${PARIS}\n${PARIS}`);
+    script(model, `${PARIS}\n${PARIS.replace("Paris", "Oslo")}`);
     const { done } = await chat({ tools: [WEATHER] });
     const reply = await chat({
       tools: [WEATHER],
@@ -122,17 +114,6 @@ describe.each([
       expect([reply.text, reply.done.reason]).toEqual([text, "stop"]);
       expect(reply.events.every((event) => event.text?.isWellFormed() ?? true)).toBe(true);
     }
-  });
-
-  test("a last message from the assistant is continued, under the grammar", async () => {
-    script(model, " true}");
-    const request = {
-      messages: [user("Hi"), { role: "assistant", content: '{"sunny":' }],
-      format: { type: "json", schema: VERDICT },
-    };
-    expect((await chat(request)).text).toBe(" true}");
-    request.messages[1].content = "Well";
-    await expect(chat(request)).rejects.toMatchObject({ status: 400 });
   });
 
   test("a client's text never becomes a reserved token, wherever it is", async () => {

@@ -83,6 +83,8 @@ function renderMessy(path) {
 test.each([
   ["thinking-tools", "native", "hermes"],
   ["alternating", "generic", "generic"],
+  ["bare-results", "native", "hermes"],
+  ["xml-params", "native", "minicpm5"],
 ])("%s shows all of a messy history", (name, toolSupport, dialect) => {
   expect(renderMessy(template(name))).toMatchObject({ toolSupport, dialect: { name: dialect } });
 });

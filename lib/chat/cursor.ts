@@ -1,4 +1,4 @@
-import type { Vocabulary } from "../engine/vocabulary.js";
+import type { Spelling } from "../engine/vocabulary.js";
 
 /**
  * The parser reads a string in which each reserved token's text follows this lone surrogate.
@@ -7,13 +7,9 @@ import type { Vocabulary } from "../engine/vocabulary.js";
 export const TOKEN_MARK = "\ud800";
 const MARKS = /\ud800(?![\udc00-\udfff])/g;
 
-/** A dialect's text in the parser's form. */
-export type Spell = (markup: string) => string;
-
-export function spellWith(vocabulary: Vocabulary): Spell {
-  const spell = (part: number | string): string =>
-    typeof part === "number" ? TOKEN_MARK + vocabulary.text(part) : part;
-  return (markup) => vocabulary.split(markup).map(spell).join("");
+/** Reserved tokens and plain text in the parser's form. */
+export function spellParts(vocabulary: Spelling, parts: (number | string)[]): string {
+  return parts.map((part) => (typeof part === "number" ? TOKEN_MARK + vocabulary.text(part) : part)).join("");
 }
 
 /** A step of parsing. It yields whenever it needs more input. */
@@ -48,13 +44,25 @@ export function firstMarker(text: string, markers: string[]): [marker: string, a
 export class Cursor {
   #buffer = "";
   #hasEnded = false;
+  #fed = 0;
 
-  constructor(readonly spell: Spell) {}
+  constructor(private readonly vocabulary: Spelling) {}
+
+  /** How many characters have been read. */
+  get position(): number {
+    return this.#fed - this.#buffer.length;
+  }
+
+  /** A dialect's text in the parser's form. */
+  spell(markup: string): string {
+    return spellParts(this.vocabulary, this.vocabulary.split(markup));
+  }
 
   /** No text means that there is no more. */
   feed(text?: string): void {
     if (text === undefined) this.#hasEnded = true;
-    else this.#buffer += text;
+    this.#buffer += text ?? "";
+    this.#fed += text?.length ?? 0;
   }
 
   /** The longest of `options` that comes next. They are already spelled. */
@@ -104,13 +112,18 @@ export class Cursor {
 
   /** Passes text on up to one of `markups`, which is returned and left unread, or to the end. */
   *streamUntil(markups: string[], emit: (text: string) => void): Reading<string | undefined> {
-    const markers = markups.map(this.spell);
+    const markers = markups.map((markup) => this.spell(markup));
+    const found = yield* this.streamUntilSpelled(markers, emit);
+    return found && markups[markers.indexOf(found)];
+  }
+
+  *streamUntilSpelled(markers: string[], emit: (text: string) => void): Reading<string | undefined> {
     for (; ; yield) {
       const found = firstMarker(this.#buffer, markers);
       const settled = this.#buffer.length - (this.#hasEnded ? 0 : unsettledTail(this.#buffer, markers));
       const text = this.#cut(found?.[1] ?? settled).replace(MARKS, "");
       if (text) emit(text);
-      if (found || this.#hasEnded) return found && markups[markers.indexOf(found[0])];
+      if (found || this.#hasEnded) return found?.[0];
     }
   }
 

@@ -24,6 +24,9 @@ export interface History {
   turns: Turn[];
 }
 
+/** The only key of a call whose arguments are not JSON. Its value is their text. */
+export const CUT_ARGUMENTS = "incomplete_arguments";
+
 export function userTurn(content: string): Turn {
   return { role: "user", content, reasoning: "", calls: [] };
 }
@@ -46,7 +49,7 @@ function argumentsOf({ arguments: given }: PastCall): Map<string, Exact> {
       value = parseExact(value);
     } catch {
       // A streamed call that the token limit cut short comes back like this.
-      return new Map([["incomplete_arguments", value]]);
+      return new Map([[CUT_ARGUMENTS, value]]);
     }
   }
   if (value instanceof Map) return value;

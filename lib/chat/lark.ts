@@ -62,8 +62,13 @@ export class Lark {
 
   /** A dialect's own text, with reserved tokens by id. `plain` is a client's text that goes in between. */
   markup(before: string, plain = "", after = ""): string {
+    return this.spelled([...this.vocabulary.split(before), plain, ...this.vocabulary.split(after)]);
+  }
+
+  /** Reserved tokens and plain text, in a row. */
+  spelled(given: (number | string)[]): string {
     const parts: (number | string)[] = [];
-    for (const part of [...this.vocabulary.split(before), plain, ...this.vocabulary.split(after)]) {
+    for (const part of given) {
       if (typeof part === "string" && typeof parts.at(-1) === "string") parts.push(`${parts.pop()}${part}`);
       else if (part !== "") parts.push(part);
     }

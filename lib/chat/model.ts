@@ -1,4 +1,5 @@
 import { readFile } from "node:fs/promises";
+import type { Grammar } from "../engine/addon.js";
 import { Engine, type EngineOptions, type LoadControls } from "../engine/engine.js";
 import { invalidField, LlamaloopError, messageOf, unsupportedField } from "../errors.js";
 import { Jobs } from "./compose/jobs.js";
@@ -15,6 +16,7 @@ import { answerOf, type SchemaSource, toolSchema } from "./schema/source.js";
 import { ChatTemplate } from "./template/template.js";
 import type {
   Accepted,
+  ChatEvent,
   ChatRequest,
   CompletionRequest,
   GenerationRequest,
@@ -62,6 +64,21 @@ function callableTools({ toolChoice }: ChatRequest, tools: OfferedTool[]): Calla
   return callable;
 }
 
+/** `events`, or if the model ends the reply without a word, those that `otherwise` gives. */
+async function* unlessEmpty(
+  events: AsyncIterable<ChatEvent>,
+  otherwise: () => Promise<AsyncIterable<ChatEvent>>,
+): AsyncGenerator<ChatEvent> {
+  let isEmpty = false;
+  for await (const event of events) {
+    isEmpty = event.type === "done" && event.reason === "stop" && event.usage.completionTokens === 0;
+    if (!isEmpty) yield event;
+  }
+  if (isEmpty) yield* await otherwise();
+}
+
+type Choice = (sampling: SamplingOptions | undefined) => Accepted;
+
 /** A loaded model that takes requests and gives events. Protocols and the library sit on this. */
 export class ChatModel {
   readonly #jobs: Jobs;
@@ -100,14 +117,20 @@ export class ChatModel {
   }
 
   /** Does what all of a request's choices have in common. The result makes one choice. */
-  async prepare(
-    request: ChatRequest,
-    signal?: AbortSignal,
-  ): Promise<(sampling: SamplingOptions | undefined) => Accepted> {
-    const { engine } = this;
-    const { levers, facts, vocabulary } = engine;
+  async prepare(request: ChatRequest, signal?: AbortSignal): Promise<Choice> {
     const { source, tools } = this.#read(request);
-    refuseFarPastContext(textsOf(source), facts.contextTokens);
+    refuseFarPastContext(textsOf(source), this.engine.facts.contextTokens);
+    return this.#prepare(request, source, tools, signal);
+  }
+
+  async #prepare(
+    request: ChatRequest,
+    source: PromptSource,
+    tools: CallableTool<SchemaSource>[],
+    signal: AbortSignal | undefined,
+  ): Promise<Choice> {
+    const { engine } = this;
+    const { levers, facts } = engine;
     const isShared = levers.reuse === "shared";
     const prompt = await this.#jobs.run(
       "prompt",
@@ -123,31 +146,35 @@ export class ChatModel {
       tokenizing,
       this.#plan(request, tools, prompt),
       levers.drafts && writesJson && prompt.escapedInput
-        ? engine.tokenize([prompt.escapedInput])
+        ? engine.tokenizeContinuation([prompt.escapedInput])
         : new Int32Array(),
-      prompt.prefill
-        ? engine.tokenize([...vocabulary.split(dialect?.answerOpen ?? ""), prompt.prefill])
-        : undefined,
+      prompt.prefill.text ? engine.tokenizeContinuation(prompt.prefill.spans) : new Int32Array(),
     ]);
-    this.#checkRoom(tokens.length + (prefill?.length ?? 0));
-    if (prefill && grammar && (await engine.fit(grammar, prefill)) === "none") {
-      throw invalidField(
-        "messages",
-        "the last assistant message is not a start that tool_choice and the response format allow",
-      );
-    }
+    const newTurn = (): Promise<Choice> =>
+      this.#prepare(request, { ...source, startsNewTurn: true }, tools, signal);
+    if (await this.#isFinished(prefill, plan, grammar)) return newTurn();
+    this.#checkRoom(tokens.length + prefill.length);
     const stablePrefix = prompt.stableText ? tokensOfStart(engine, prompt.stableText, tokens) : 0;
     const turnStart = tokens.length - GENERATION_PROMPT_TOKENS;
     const checkpoints = facts.canRewind
       ? []
       : [stablePrefix, ...(turnStart > stablePrefix ? [turnStart] : [])];
     const extras = { grammar, stablePrefix, draftHints, checkpoints };
-    const job = { plan, prefill: [...(prefill ?? [])], reasoningBudget: request.reasoning?.budgetTokens };
+    // A trained model that calls again is polling.
+    const repeatsBlindly = this.template?.traits.toolSupport === "generic" && plan.answer !== "none";
+    const job = {
+      plan,
+      prefill: [...prefill],
+      reasoningBudget: request.reasoning?.budgetTokens,
+      answered: repeatsBlindly ? prompt.answered : [],
+      isNewTurn: source.startsNewTurn,
+    };
     return (sampling) => {
-      const accepted = this.#accept({ ...request, sampling }, tokens, extras, job, signal);
-      if (!isShared || !this.template?.traits.reasoning) return accepted;
-      const events = this.#idle.after(accepted.events, request.scope ?? "", { source, text: prompt.text });
-      return { ...accepted, events };
+      let { promptTokens, events } = this.#accept({ ...request, sampling }, tokens, extras, job, signal);
+      if (isShared && this.template?.traits.reasoning)
+        events = this.#idle.after(events, request.scope ?? "", { source, text: prompt.text });
+      if (prefill.length > 0) events = unlessEmpty(events, async () => (await newTurn())(sampling).events);
+      return { promptTokens, events };
     };
   }
 
@@ -161,7 +188,7 @@ export class ChatModel {
     ]);
     if (tokens.length === 0) throw invalidField("prompt", "must not be empty");
     this.#checkRoom(tokens.length);
-    const job = { plan: compiled?.plan ?? PLAIN_TEXT, prefill: [], reasoningBudget: undefined };
+    const job = { plan: compiled?.plan ?? PLAIN_TEXT, prefill: [] };
     return this.#accept(request, tokens, { grammar: compiled?.grammar }, job, signal);
   }
 
@@ -177,7 +204,7 @@ export class ChatModel {
     const { tools, prompt, parts } = await this.#inspect(request);
     const { lark } = await this.#plan(request, tools, prompt);
     return {
-      prompt: prompt.text + prompt.prefill,
+      prompt: prompt.text + prompt.prefill.text,
       tokens: parts.flatMap((part) => [...part]),
       grammar: lark,
     };
@@ -210,14 +237,26 @@ export class ChatModel {
   async #inspect(
     request: ChatRequest,
     signal?: AbortSignal,
+    startsNewTurn = false,
   ): Promise<{ tools: CallableTool<SchemaSource>[]; prompt: RenderedPrompt; parts: Int32Array[] }> {
     const { source, tools } = this.#read(request);
-    const prompt = await this.#jobs.run("prompt", [source, "inspect"], signal);
+    const prompt = await this.#jobs.run("prompt", [{ ...source, startsNewTurn }, "inspect"], signal);
     const parts = await Promise.all([
       tokenizePrompt(this.engine, prompt),
-      this.engine.tokenize([prompt.prefill]),
+      this.engine.tokenizeContinuation(prompt.prefill.spans),
     ]);
+    if (parts[1].length > 0) {
+      const { plan, grammar } = await this.#plan(request, tools, prompt);
+      if (await this.#isFinished(parts[1], plan, grammar)) return this.#inspect(request, signal, true);
+    }
     return { tools, prompt, parts };
+  }
+
+  /** Whether the grammar shows that the assistant's last message is no start of this reply. */
+  async #isFinished(prefill: Int32Array, plan: ReplyPlan, grammar: Grammar | undefined): Promise<boolean> {
+    if (prefill.length === 0 || !grammar) return false;
+    const fit = await this.engine.fit(grammar, prefill);
+    return fit === "none" || (fit === "whole" && plan.answer !== "text");
   }
 
   async #plan(
@@ -229,12 +268,13 @@ export class ChatModel {
     const traits = this.template?.traits;
     const text = { ...PLAIN_TEXT, dialect: traits?.dialect ?? GENERIC, reasoning };
     // With calls in sight, a model writes more of them even when it has no tools.
-    const mayImitate = request.tools?.length || hasCalls;
+    const mayImitate = Boolean(request.tools?.length) || hasCalls;
     const mustNotReason = traits?.reasoning && !reasoning;
     if (!mayImitate && !format && !mustNotReason) return { plan: text };
     return this.#grammars.compile(scope, {
       ...text,
       tools,
+      barred: mayImitate && tools.length === 0 ? (request.tools ?? []).map(({ name }) => name) : undefined,
       parallelCalls: parallelCalls && Boolean(traits?.abilities.parallelCalls),
       answer: toolChoice?.mode === "required" ? "none" : answerOf(format),
     });

@@ -1,6 +1,8 @@
+import type { Spelling } from "../engine/vocabulary.js";
 import { parseExact, stringifyExact } from "../json.js";
-import { Cursor, Incomplete, type Reading, type Spell } from "./cursor.js";
+import { Cursor, Incomplete, type Reading, spellParts } from "./cursor.js";
 import { type CallForm, callForms, type Dialect, triggerOf } from "./dialects/dialect.js";
+import { type Opener, openersOf } from "./dialects/openers.js";
 import type { CallableTool, ReplyPlan, SchemaTraits } from "./plan.js";
 
 /** A part of a reply, as the model wrote it. Arguments are JSON text whatever the dialect. */
@@ -8,6 +10,10 @@ export type Piece<Schema> =
   | { type: "reasoning" | "text" | "arguments"; text: string }
   | { type: "call-start"; tool: CallableTool<Schema> }
   | { type: "call-end" };
+
+const SPACE = /[ \n]/;
+/** For text in which no marker is a token. */
+const PLAIN_SPELLING: Spelling = { split: (text) => [text], text: () => "" };
 
 type Typed = Pick<SchemaTraits, "types">;
 type Heads<Schema> = Map<string, { tool: CallableTool<Schema>; form: CallForm }>;
@@ -17,15 +23,24 @@ export class ReplyParser<Schema extends Typed> {
   phase: "start" | "reasoning" | "answer" | "calls" = "start";
   readonly #cursor: Cursor;
   readonly #reading: Reading;
+  /** By their text in the parser's form. */
+  readonly #openers: Map<string, Opener>;
   #pieces: Piece<Schema>[] = [];
   /** Whether the input ended, or left the format, inside a call. */
   isCut = false;
+  /** How many characters of the input came before the calls' opener. */
+  callsAt: number | undefined;
+  /** The tool that it began to call without the dialect's markup. */
+  bareTool: string | undefined;
 
   constructor(
     private readonly plan: ReplyPlan<Schema>,
-    spell: Spell,
+    vocabulary: Spelling,
   ) {
-    this.#cursor = new Cursor(spell);
+    this.#cursor = new Cursor(vocabulary);
+    this.#openers = new Map(
+      openersOf(plan, vocabulary).map((opener) => [spellParts(vocabulary, opener.parts), opener]),
+    );
     this.#reading = this.#reply();
     this.#reading.next();
   }
@@ -52,10 +67,10 @@ export class ReplyParser<Schema extends Typed> {
 
   /** Every way in which a call can begin after `before`, up to the text that follows its name. */
   #heads(before: string): Heads<Schema> {
-    const { spell } = this.#cursor;
+    const cursor = this.#cursor;
     const heads: Heads<Schema> = new Map();
     for (const form of callForms(this.plan.dialect)) {
-      const [lead, afterName] = [spell(before + form.lead), spell(form.afterName)];
+      const [lead, afterName] = [cursor.spell(before + form.lead), cursor.spell(form.afterName)];
       for (const tool of this.plan.tools) heads.set(lead + tool.name + afterName, { tool, form });
     }
     return heads;
@@ -64,39 +79,61 @@ export class ReplyParser<Schema extends Typed> {
   *#reply(): Reading {
     const cursor = this.#cursor;
     const { reasoning, dialect, tools, answer } = this.plan;
-    const trigger = tools.length > 0 ? triggerOf(dialect) : undefined;
-    const triggers = trigger ? [trigger] : [];
+    const triggers = [...this.#openers].flatMap(([text, { followsText }]) => (followsText ? text : []));
     const heads = this.#heads(dialect.open ?? "");
-    const space = /[ \n]/;
 
-    if (reasoning && (reasoning.state === "open" || (yield* this.#opensReasoning(reasoning.style.open)))) {
+    if (
+      reasoning &&
+      (reasoning.state === "open" || (yield* this.#startsWith([cursor.spell(reasoning.style.open)])))
+    ) {
       this.phase = "reasoning";
-      const { close } = reasoning.style;
-      if ((yield* cursor.streamUntil([close, ...triggers], this.#emitter("reasoning"))) === close) {
-        this.phase = "answer";
-        yield* cursor.expect(close);
-        if (!dialect.answerOpen) yield* cursor.takeWhile(space);
-      }
+      const { open, close } = reasoning.style;
+      if (reasoning.state !== "open") yield* cursor.expect(open);
+      const ends = [cursor.spell(close), ...(tools.length > 0 ? triggers : [])];
+      const end = yield* cursor.streamUntilSpelled(ends, this.#emitter("reasoning"));
+      if (end !== ends[0]) return end === undefined ? undefined : yield* this.#calls(heads);
+      this.phase = "answer";
+      yield* cursor.expect(close);
+      if (!dialect.answerOpen) yield* cursor.takeWhile(SPACE);
     }
     this.phase = "answer";
+    const opensCalls = answer === "text" || tools.length > 0;
     const isCall =
-      answer === "none" || (!(answer === "text" && trigger) && (yield* cursor.peek([...heads.keys()])));
+      answer === "none" ||
+      (opensCalls && (yield* this.#startsWith([...this.#openers.keys()]))) ||
+      (!triggerOf(dialect) && (yield* cursor.peek([...heads.keys()])));
     if (!isCall) {
       yield* cursor.skip(dialect.answerOpen ?? "");
-      if (!(yield* cursor.streamUntil(answer === "text" ? triggers : [], this.#emitter("text")))) return;
+      if (!(yield* cursor.streamUntilSpelled(answer === "text" ? triggers : [], this.#emitter("text"))))
+        return;
     }
     yield* this.#calls(heads);
   }
 
-  *#opensReasoning(open: string): Reading<boolean> {
-    const indent = yield* this.#cursor.takeWhile(/[ \n]/);
-    if (yield* this.#cursor.skip(open)) return true;
+  /** Whether one of `markers` comes next. If so, the space before it is read. */
+  *#startsWith(markers: string[]): Reading<boolean> {
+    if (markers.length === 0) return false;
+    const indent = yield* this.#cursor.takeWhile(SPACE);
+    if (yield* this.#cursor.peek(markers)) return true;
     this.#cursor.putBack(indent);
     return false;
   }
 
+  /** Reads the opener as if it were the dialect's own. False if no call follows it. */
+  *#open(): Reading<boolean> {
+    const cursor = this.#cursor;
+    const { open = "", close } = this.plan.dialect;
+    this.callsAt = cursor.position;
+    const opener = this.#openers.get((yield* cursor.take([...this.#openers.keys()])) ?? "");
+    if (this.plan.tools.length === 0) return false;
+    this.bareTool = opener?.tool;
+    cursor.putBack(cursor.spell(opener?.means ?? ""));
+    return this.bareTool === undefined && !(close && (yield* cursor.skip(open + close)));
+  }
+
   *#calls(firstHeads: Heads<Schema>): Reading {
     this.phase = "calls";
+    if (!(yield* this.#open())) return;
     const cursor = this.#cursor;
     const { codec, separator } = this.plan.dialect;
     const laterHeads: Heads<Schema> = separator === undefined ? new Map() : this.#heads(separator);
@@ -120,7 +157,7 @@ export class ReplyParser<Schema extends Typed> {
 export function readCallsFrom(text: string, dialect: Dialect, tools: CallableTool<Typed>[]): string[] {
   const parser = new ReplyParser(
     { dialect, tools, reasoning: undefined, parallelCalls: true, answer: "none" },
-    (markup) => markup,
+    PLAIN_SPELLING,
   );
   const calls: string[] = [];
   let json = "";

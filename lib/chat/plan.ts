@@ -27,6 +27,8 @@ export interface ReplyPlan<Schema = CheckedSchema> {
   /** "open" when the prompt has already begun the reasoning; "optional" when the model may. */
   reasoning: { style: ReasoningStyle; state: "open" | "optional" } | undefined;
   tools: CallableTool<Schema>[];
+  /** Set if calls are in sight but none may be made: the tools that are shown. The reply stops at an opener. */
+  barred?: string[] | undefined;
   parallelCalls: boolean;
   /** What may be written instead of calls. Only "text" may also come before them. */
   answer: "none" | "text" | { schema: Schema } | { grammar: TextGrammar };

@@ -25,12 +25,11 @@ function withArgumentsAsText(message: Message): Message {
 }
 
 export function promptSource(request: ChatRequest, tools: OfferedTool[]): PromptSource {
-  const { messages, toolChoice, format, reasoning, templateVariables = {} } = request;
+  const { messages, format, reasoning, templateVariables = {} } = request;
   const schema = format?.type === "json" && format.schema !== undefined ? jsonText(format.schema) : undefined;
   return {
     messages: messages.map(withArgumentsAsText),
-    // Shown tools that it may not call, a model writes its call out as prose.
-    tools: toolChoice?.mode === "none" ? [] : tools.map(shownTool),
+    tools: tools.map(shownTool),
     answer: format?.type === "json" ? { schema } : undefined,
     reasoning,
     variables: jsonText(templateVariables),

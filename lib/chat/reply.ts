@@ -1,20 +1,30 @@
-import type { NativeLogprobs, Update } from "../engine/addon.js";
+import type { NativeLogprobs, Span, Update } from "../engine/addon.js";
 import type { Engine, GenerateRequest } from "../engine/engine.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
 import { LlamaloopError } from "../errors.js";
-import { Assembler } from "./assembler.js";
+import { Assembler, type Violation } from "./assembler.js";
 import { Jobs } from "./compose/jobs.js";
-import { spellWith } from "./cursor.js";
+import { callLeads } from "./dialects/dialect.js";
+import { callLikeTokens } from "./dialects/openers.js";
 import { ReplyParser } from "./parser.js";
 import type { ReplyPlan } from "./plan.js";
-import { TokenDecoder } from "./text-stream.js";
+import type { CallText } from "./repeats.js";
+import { DigitRun, decodedStart, TokenDecoder } from "./text-stream.js";
 import type { ChatEvent, Logprob, Timings, TokenLogprob, Usage } from "./types.js";
 
 export const MAX_RETRIES = 4;
 /** A greedy model would write the same wrong value again. */
 const RETRY_TEMPERATURE = 0.7;
+/** How often a reply is turned from a call that it will not make toward an answer. */
+const MOST_REDIRECTS = 2;
 
-type Outcome = "stop" | "length" | "over-budget";
+/** Why a pass ended. The reply goes on after all but the first two. */
+type Outcome =
+  | { reason: "stop" | "length" }
+  | { reason: "over-budget" | "long-number" }
+  /** It began calls after `callsAt` characters, but the list was empty, barred, or held only answered ones. */
+  | { reason: "no-call"; callsAt: number }
+  | { reason: "bare-call"; callsAt: number; tool: string };
 
 export interface ReplyJob {
   plan: ReplyPlan;
@@ -22,7 +32,10 @@ export interface ReplyJob {
   /** Tokens that the reply starts with, which the client already has. */
   prefill: number[];
   stop: string[];
-  reasoningBudget: number | undefined;
+  reasoningBudget?: number | undefined;
+  /** Calls that are not worth making again. */
+  answered?: CallText[] | undefined;
+  isNewTurn?: boolean | undefined;
 }
 
 function logprobOf(vocabulary: Vocabulary, token: number, { logprob, top }: NativeLogprobs): Logprob {
@@ -39,7 +52,8 @@ function logprobOf(vocabulary: Vocabulary, token: number, { logprob, top }: Nati
 
 /**
  * Runs one reply. It may take several passes through the engine: after a value that broke its schema,
- * and where reasoning is closed for the model. Each continues from the tokens that are kept.
+ * and where the model is steered out of reasoning, a number or a call. Each continues from the tokens
+ * that are kept.
  */
 export class ReplyRun {
   readonly #assembler: Assembler;
@@ -55,14 +69,21 @@ export class ReplyRun {
     divergedAt: 0,
   };
   #kept: number[];
+  /** What the next pass should not start with. */
+  #avoided: number[] = [];
   #passes = 0;
+  #redirects = 0;
+  /** Calls that the client's own text began cannot be taken back. */
+  #beganInCalls: boolean | undefined;
+  /** Whether the assembler has seen the tokens that are kept. */
+  #isResumed = false;
 
   constructor(
-    private readonly engine: Pick<Engine, "vocabulary" | "generate" | "tokenize" | "facts">,
+    private readonly engine: Pick<Engine, "vocabulary" | "generate" | "tokenizeContinuation" | "facts">,
     private readonly job: ReplyJob,
     private readonly signal: AbortSignal | undefined,
   ) {
-    this.#assembler = new Assembler(job.plan, job.stop);
+    this.#assembler = new Assembler(job.plan, job.stop, job.answered ?? []);
     this.#kept = [...job.prefill];
     const promptTokens = job.request.prompt.length + job.prefill.length;
     this.#usage = { promptTokens, cachedTokens: 0, completionTokens: 0, reasoningTokens: 0 };
@@ -79,34 +100,64 @@ export class ReplyRun {
       } finally {
         Jobs.streams--;
       }
-      const { violation } = assembler;
-      if (violation) {
-        if (violation.resumeAt === undefined || this.#timings.retries === MAX_RETRIES) {
-          const attempts = `in ${this.#timings.retries + 1} attempts`;
-          throw new LlamaloopError(
-            "schema_violation",
-            `the model wrote no valid value ${attempts}; ${violation.message}`,
-            { retries: this.#timings.retries },
-          );
-        }
-        this.#timings.retries++;
-        this.#kept.length = Math.max(violation.resumeAt, this.job.prefill.length);
-        assembler.retry();
-      } else if (outcome === "over-budget") {
-        const close = this.engine.vocabulary.split(this.job.plan.reasoning?.style.close ?? "");
-        this.#kept.push(...(await this.engine.tokenize(close)));
-      } else {
-        ending = outcome;
-      }
+      if (assembler.violation) this.#retry(assembler.violation);
+      else if (outcome.reason === "over-budget") await this.#closeReasoning();
+      else if (outcome.reason === "long-number") this.#avoided = this.engine.vocabulary.plainTokens(/^\d/);
+      else if (outcome.reason === "no-call") await this.#redirect(outcome.callsAt);
+      else if (outcome.reason === "bare-call") await this.#beginCall(outcome.callsAt, outcome.tool);
+      else ending = outcome.reason;
     }
     yield {
       type: "done",
       reason: ending === "stop" && assembler.callCount > 0 ? "tool_calls" : ending,
       stopString: assembler.stopString,
+      ...(this.job.isNewTurn && { isNewTurn: true }),
       usage: this.#usage,
       timings: this.#timings,
       ...(assembler.logprobs.length > 0 && { logprobs: assembler.logprobs }),
     };
+  }
+
+  #retry({ resumeAt, message }: Violation): void {
+    const { retries } = this.#timings;
+    if (resumeAt === undefined || retries === MAX_RETRIES) {
+      const problem = `the model wrote no valid value in ${retries + 1} attempts; ${message}`;
+      throw new LlamaloopError("schema_violation", problem, { retries });
+    }
+    this.#timings.retries++;
+    this.#kept.length = Math.max(resumeAt, this.job.prefill.length);
+    this.#assembler.retry();
+    this.#isResumed = false;
+  }
+
+  async #closeReasoning(): Promise<void> {
+    const close = this.engine.vocabulary.split(this.job.plan.reasoning?.style.close ?? "");
+    this.#kept.push(...(await this.engine.tokenizeContinuation(close)));
+  }
+
+  /** Replaces everything from the calls' opener on. */
+  async #rewrite(callsAt: number, instead: Span[]): Promise<void> {
+    const start = decodedStart(this.engine.vocabulary, this.#kept, callsAt);
+    this.#kept = [...(await this.engine.tokenizeContinuation([...start, ...instead]))];
+  }
+
+  async #beginCall(callsAt: number, tool: string): Promise<void> {
+    const [lead = ""] = callLeads(this.job.plan.dialect);
+    await this.#rewrite(callsAt, [...this.engine.vocabulary.split(lead), tool]);
+    this.#isResumed = false;
+  }
+
+  /** Has the model write something else where its calls began. */
+  async #redirect(callsAt: number): Promise<void> {
+    const { vocabulary } = this.engine;
+    await this.#rewrite(callsAt, []);
+    const [close] = vocabulary.split(this.job.plan.reasoning?.style.close ?? "");
+    const endings = this.#assembler.hasText
+      ? []
+      : vocabulary.reservedTokens.filter((token) => token !== close);
+    this.#avoided = [...new Set([...callLikeTokens(this.job.plan, vocabulary), ...endings])];
+    this.#assembler.retry();
+    this.#redirects++;
   }
 
   #request(): GenerateRequest {
@@ -126,6 +177,7 @@ export class ReplyRun {
     return {
       ...request,
       prompt,
+      avoidedFirst: Int32Array.from(this.#avoided),
       replayed: request.grammar ? this.#kept.length : 0,
       maxTokens: Math.max(0, request.maxTokens - (this.#kept.length - prefill.length)),
       sampling: retries > 0 ? { ...request.sampling, ...livelier } : request.sampling,
@@ -135,19 +187,19 @@ export class ReplyRun {
   async *#pass(): AsyncGenerator<ChatEvent, Outcome> {
     const { vocabulary, facts } = this.engine;
     const [assembler, kept, usage] = [this.#assembler, this.#kept, this.#usage];
-    const parser = new ReplyParser(this.job.plan, spellWith(vocabulary));
+    const parser = new ReplyParser(this.job.plan, vocabulary);
     const decoder = new TokenDecoder(vocabulary);
     const known = kept.flatMap((token) => parser.feed(decoder.decode(token)));
-    assembler.resumeAnswer(
-      known.map((piece) => (piece.type === "text" ? piece.text : "")).join(""),
-      kept.length,
-    );
+    if (!this.#isResumed) assembler.resume(known, kept.length);
+    this.#isResumed = true;
+    this.#beganInCalls ??= parser.callsAt !== undefined;
 
     const request = this.#request();
+    this.#avoided = [];
     let finish: Update["finish"] = "length";
-    let isOverBudget = false;
-    const isOver = (): boolean =>
-      isOverBudget || assembler.violation !== undefined || assembler.stopString !== undefined;
+    let detour: "over-budget" | "long-number" | undefined;
+    const digits = new DigitRun();
+    const isOver = (): boolean => detour !== undefined || assembler.isOver;
     if (request.prompt.length < facts.contextTokens) {
       const generation = this.engine.generate(request, this.signal);
       for await (const update of generation) {
@@ -164,7 +216,10 @@ export class ReplyRun {
           kept.push(token);
           usage.completionTokens++;
           if (parser.phase === "reasoning") {
-            isOverBudget = ++usage.reasoningTokens >= (this.job.reasoningBudget ?? Infinity) && text !== "";
+            if (++usage.reasoningTokens >= (this.job.reasoningBudget ?? Infinity) && text)
+              detour = "over-budget";
+          } else if (digits.push(text) && assembler.isInBareValue) {
+            detour = "long-number";
           }
           if (isOver()) generation.stop();
           for (const event of assembler.take()) yield event;
@@ -172,14 +227,19 @@ export class ReplyRun {
         if (update.finish) finish = this.#tally(update);
       }
     }
-    if (isOverBudget) return "over-budget";
+    if (detour) return { reason: detour };
     if (!isOver()) for (const piece of parser.feed()) await assembler.add(piece, kept.length);
-    await assembler.end(finish === "stop" && !isOver());
-    for (const event of assembler.take()) yield event;
-    if (assembler.stopString !== undefined) return "stop";
     if (finish === "stop" && parser.isCut)
       throw new LlamaloopError("internal", "the model's call could not be read");
-    return finish === "stop" ? "stop" : "length";
+    const hasEnded = assembler.isRepeating || (finish === "stop" && !isOver());
+    const { callsAt, bareTool } = parser;
+    if (hasEnded && callsAt !== undefined && assembler.callCount === 0) {
+      if (bareTool !== undefined) return { reason: "bare-call", callsAt, tool: bareTool };
+      if (!this.#beganInCalls && this.#redirects < MOST_REDIRECTS) return { reason: "no-call", callsAt };
+    }
+    await assembler.end(hasEnded);
+    for (const event of assembler.take()) yield event;
+    return { reason: hasEnded || assembler.stopString !== undefined ? "stop" : "length" };
   }
 
   #tally({ tally, finish }: Update): Update["finish"] {

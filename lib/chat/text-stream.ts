@@ -1,3 +1,4 @@
+import type { Span } from "../engine/addon.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
 import { firstMarker, TOKEN_MARK, unsettledTail } from "./cursor.js";
 
@@ -13,6 +14,18 @@ export class TokenDecoder {
     if (vocabulary.isReserved(token)) return this.#utf8.decode() + TOKEN_MARK + vocabulary.text(token);
     return this.#utf8.decode(vocabulary.bytes(token), { stream: true });
   }
+}
+
+/** The first `length` characters that `tokens` decode to: whole tokens, and the start of the next one. */
+export function decodedStart(vocabulary: Vocabulary, tokens: number[], length: number): Span[] {
+  const decoder = new TokenDecoder(vocabulary);
+  let missing = length;
+  for (const [i, token] of tokens.entries()) {
+    const text = decoder.decode(token);
+    if (text.length > missing) return [...tokens.slice(0, i), text.slice(0, missing)];
+    missing -= text.length;
+  }
+  return tokens;
 }
 
 /** Holds back text for as long as it could be the start of a stop string. */
@@ -55,5 +68,19 @@ export class SpaceTrimmer {
     this.held = (kept ? "" : this.held) + rest.slice(kept.length);
     this.#hasStarted ||= kept !== "";
     return ready;
+  }
+}
+
+/** Watches for a run of digits that no real number has: a 256-bit integer has 78. */
+export class DigitRun {
+  static readonly LONGEST = 100;
+  #length = 0;
+
+  /** True each time the run has grown by `LONGEST`. */
+  push(text: string): boolean {
+    this.#length = /^\d+$/.test(text) ? this.#length + text.length : 0;
+    if (this.#length < DigitRun.LONGEST) return false;
+    this.#length = 0;
+    return true;
   }
 }

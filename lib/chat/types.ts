@@ -55,7 +55,7 @@ export interface GenerationRequest {
   format?: Format | undefined;
 }
 
-/** What every chat protocol parses into. A last message from the assistant is continued. */
+/** What every chat protocol parses into. A last message from the assistant is continued, unless it is finished. */
 export interface ChatRequest extends GenerationRequest {
   messages: Message[];
   tools?: Tool[] | undefined;
@@ -113,6 +113,8 @@ export interface Done {
   type: "done";
   reason: "stop" | "length" | "tool_calls";
   stopString?: string | undefined;
+  /** The last message was the assistant's, and was found to be finished: this reply does not continue it. */
+  isNewTurn?: boolean | undefined;
   usage: Usage;
   timings: Timings;
 }

@@ -120,6 +120,7 @@ class AgentRun<Output> {
     const calls: ToolCall[] = [];
     const outcomes: Promise<ChatMessage | ProposedCall>[] = [];
     let finishReason: ChatResult["finishReason"] | undefined;
+    let isNewTurn: boolean | undefined;
     let current = { id: "", name: "" };
     for await (const event of this.backend(request, this.signal)) {
       if (event.type === "text" || event.type === "reasoning") {
@@ -135,6 +136,7 @@ class AgentRun<Output> {
         outcomes.push(this.#answer(event.call));
       } else if (event.type === "done") {
         finishReason = event.reason;
+        isNewTurn = event.isNewTurn;
         for (const key of Object.keys(this.#usage) as (keyof ChatResult["usage"])[])
           this.#usage[key] += event.usage[key];
       }
@@ -142,15 +144,15 @@ class AgentRun<Output> {
     if (!finishReason)
       throw new LlamaloopError("connection_failed", "the reply ended before it was complete");
 
-    // A last message from the assistant was continued, not answered.
     const last = this.#messages.at(-1);
-    const start =
-      last?.role === "assistant" && !last.tool_calls?.length ? (this.#messages.pop()?.content ?? "") : "";
-    const text = start + said.text;
+    const isContinued = last?.role === "assistant" && !last.tool_calls?.length && !isNewTurn;
+    const start = isContinued ? this.#messages.pop() : undefined;
+    const text = (start?.content ?? "") + said.text;
+    const reasoning = (start?.reasoning_content ?? "") + said.reasoning;
     this.#messages.push({
       role: "assistant",
       content: text || (calls.length > 0 ? null : ""),
-      ...(said.reasoning && { reasoning_content: said.reasoning }),
+      ...(reasoning && { reasoning_content: reasoning }),
       ...(calls.length > 0 && {
         tool_calls: calls.map(({ id, ...called }) => ({ id, type: "function", function: called })),
       }),
@@ -159,7 +161,7 @@ class AgentRun<Output> {
     this.#messages.push(...settled.filter((outcome) => "role" in outcome));
     return {
       text,
-      reasoning: said.reasoning,
+      reasoning,
       finishReason,
       toolCalls: settled.filter((outcome) => "input" in outcome),
     };

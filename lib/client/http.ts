@@ -53,6 +53,7 @@ export async function send(
 
 interface Chunk {
   error?: WireError;
+  new_turn?: boolean;
   choices: {
     finish_reason: "stop" | "length" | "tool_calls" | null;
     delta: {
@@ -92,7 +93,7 @@ export async function* readChunks(response: Response, signal: AbortSignal): Asyn
     });
     if (!next?.value) return;
     if (next.value.data === "[DONE]") continue;
-    const { error, choices, usage }: Chunk = JSON.parse(next.value.data);
+    const { error, choices, usage, new_turn }: Chunk = JSON.parse(next.value.data);
     if (error) throw errorFrom(error);
     const { content, reasoning_content, tool_calls = [] } = choices[0]?.delta ?? {};
     if (reasoning_content) yield { type: "reasoning", text: reasoning_content };
@@ -111,6 +112,7 @@ export async function* readChunks(response: Response, signal: AbortSignal): Asyn
     yield {
       type: "done",
       reason,
+      isNewTurn: new_turn,
       usage: {
         promptTokens: usage.prompt_tokens,
         cachedTokens: usage.prompt_tokens_details.cached_tokens,

@@ -16,6 +16,7 @@ interface ServerEvent {
   item: { type: string; call_id: string; name: string; arguments: string };
   response: {
     status: string;
+    new_turn?: boolean;
     usage: {
       input_tokens: number;
       output_tokens: number;
@@ -149,6 +150,7 @@ async function* translate(events: AsyncIterable<ServerEvent>): AsyncGenerator<St
     yield {
       type: "done",
       reason: response.status === "incomplete" ? "length" : index > 0 ? "tool_calls" : "stop",
+      isNewTurn: response.new_turn,
       usage: {
         promptTokens: usage.input_tokens,
         cachedTokens: usage.input_tokens_details.cached_tokens,

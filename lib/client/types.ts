@@ -1,7 +1,7 @@
 // The interface that a local model and a remote server share. Nothing in this folder needs Node.
 
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import type { ChatEvent, Usage } from "../chat/types.js";
+import type { ChatEvent, Done, Usage } from "../chat/types.js";
 
 /** A zod or other Standard Schema, or a plain JSON Schema. */
 export type Schema<T = unknown> = StandardSchemaV1<unknown, T> | JsonSchema;
@@ -39,7 +39,7 @@ export interface ChatOptions<Output = unknown> {
   toolChoice?: "auto" | "none" | "required" | { name: string };
   parallelToolCalls?: boolean;
   output?: Schema<Output>;
-  /** The most replies to ask for; 8 by default. Of several, the last is made without tools. */
+  /** The most replies to ask for; 8 by default. Of several, the last may call no tool. */
   maxSteps?: number;
   /** For each step. */
   maxTokens?: number;
@@ -118,8 +118,7 @@ export interface StepRequest {
 }
 
 /** What a step reports. Timings are left out, as a remote server need not send them. */
-export type StepEvent =
-  Exclude<ChatEvent, { type: "done" }> | { type: "done"; reason: ChatResult["finishReason"]; usage: Usage };
+export type StepEvent = Exclude<ChatEvent, Done> | Omit<Done, "timings">;
 
 /** Makes one reply. */
 export type Backend = (request: StepRequest, signal: AbortSignal) => AsyncIterable<StepEvent>;

@@ -20,7 +20,7 @@ const envOf = (gpu, rest) => ({
 });
 
 async function serve(model, env, ...flags) {
-  const server = await spawnServer(["--model", model, "--ctx", "1024", ...flags], { env });
+  const server = await spawnServer(["--model", model, "--ctx", "4096", ...flags], { env });
   onTestFinished(() => server.stop());
   return server;
 }

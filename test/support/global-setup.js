@@ -9,7 +9,7 @@ import { resolveModel } from "../../lib/models/resolve.js";
 
 /** The markers that are single tokens in the real models' vocabularies. */
 const TOKEN_MARKER =
-  /<｜tool[^>]*｜>|｜DSML｜|<\|[^<>]*>|<[\w]+\|>|\[\/?[A-Z_]+\]|<\/?(tool_calls?|think|arg_\w+|seed:\w+)>/g;
+  /<｜tool[^>]*｜>|｜DSML｜|<\|[^<>]*>|<[\w]+\|>|\[\/?[A-Z_]+\]|<\/?(tool_calls?|think|arg_\w+|seed:\w+)>|<(function|param)(?= )|<\/param>/g;
 
 export default async function setup({ provide }) {
   const folder = mkdtempSync(join(tmpdir(), "llamaloop-test-"));

@@ -1,4 +1,6 @@
 import { expect } from "vitest";
+import { Reply } from "../../lib/chat/fold.js";
+import { user } from "./requests.js";
 
 /**
  * Makes `model` write the given replies, one for each pass, for outputs that a small model won't
@@ -58,3 +60,17 @@ export const resumed = (whole) => (before) => {
 
 export const hermesCall = (name, json) =>
   `<tool_call>\n{"name": "${name}", "arguments": ${json}}\n</tool_call>`;
+
+/** A whole reply, with the events that it was folded from. */
+export async function replyTo(model, request) {
+  const [events, reply] = [[], new Reply()];
+  for await (const event of (await model.chat({ messages: [user("Hi")], ...request })).events) {
+    events.push(event);
+    reply.add(event);
+  }
+  return Object.assign(reply, { events });
+}
+
+/** The text of a prompt that the engine got. */
+export const promptText = ({ engine }, { prompt }) =>
+  Buffer.concat(Array.from(prompt, (token) => engine.vocabulary.bytes(token))).toString();

@@ -79,7 +79,7 @@ async function exchange(server, plan) {
 export async function soak(seconds) {
   const flags = [
     "--ctx",
-    "2048",
+    "4096",
     "--threads",
     "1",
     "--ram-cache",

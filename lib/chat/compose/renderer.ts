@@ -3,10 +3,12 @@ import type { Span } from "../../engine/addon.js";
 import type { Vocabulary } from "../../engine/vocabulary.js";
 import { invalidField, messageOf, unsupportedField } from "../../errors.js";
 import { type Exact, escapeJson, parseExact, SPACED_JSON, toExact, writeValue } from "../../json.js";
+import { type BegunTurn, begunTurn, writeBegunTurn } from "../begun-turn.js";
 import { type History, normalizeHistory, paragraphs, type Turn, userTurn } from "../history.js";
 import { refuseFarPastContext } from "../limits.js";
 import type { ReplyPlan } from "../plan.js";
-import { type ChatTemplate, promptSpans, unguarded } from "../template/template.js";
+import { type CallText, justAnswered } from "../repeats.js";
+import { type ChatTemplate, guarded, promptSpans, unguarded } from "../template/template.js";
 import type { Message, Reasoning } from "../types.js";
 
 const HINT_CHARACTERS = 32_768;
@@ -20,6 +22,8 @@ export interface PromptSource {
   answer: { schema: string | undefined } | undefined;
   reasoning: Reasoning | undefined;
   variables: string;
+  /** A last message from the assistant is finished, and the reply is a turn of its own. */
+  startsNewTurn?: boolean;
 }
 
 /** Text that is ready for the tokenizer. */
@@ -30,7 +34,9 @@ export interface SplitText {
 
 export interface RenderedPrompt extends SplitText {
   /** The start of the reply, if the last message was the assistant's. */
-  prefill: string;
+  prefill: SplitText;
+  /** The calls that the history ends with the results of. */
+  answered: CallText[];
   reasoning: ReplyPlan["reasoning"];
   hasCalls: boolean;
   /** The start of the text that the system message and the tools alone decide, if it was asked for. */
@@ -66,25 +72,33 @@ function escapedInput({ turns }: History): string {
 /** One request under a template. Its texts are still guarded; see `ChatTemplate.renderer`. */
 class Conversation {
   readonly history: History;
-  readonly prefill: string;
+  readonly begun: BegunTurn | undefined;
   readonly isReasoningOff: boolean;
   readonly render: (history: History) => string;
 
   constructor(template: ChatTemplate, vocabulary: Vocabulary, source: PromptSource) {
     const history = normalizeHistory(source.messages, template.traits.reasoning);
     history.system = paragraphs(history.system, answerInstruction(source));
-    const last = history.turns.at(-1);
-    this.prefill =
-      last?.role === "assistant" && last.calls.length === 0 ? (history.turns.pop()?.content ?? "") : "";
+    const { reasoning: style } = template.traits;
+    const begun = source.startsNewTurn
+      ? undefined
+      : begunTurn(history.turns.at(-1), source.messages.at(-1), style);
+    if (begun) history.turns.pop();
+    this.begun = begun;
     this.history = history;
 
     const { effort, budgetTokens } = source.reasoning ?? {};
-    const enabled = this.prefill || budgetTokens === 0 ? false : source.reasoning?.enabled;
+    // A turn that has begun shows whether it reasons.
+    const shown =
+      begun &&
+      (begun.reasoningState !== "none" || (begun.content || begun.calls.length > 0 ? false : undefined));
+    const enabled = shown ?? (budgetTokens === 0 ? false : source.reasoning?.enabled);
     const variables = {
       enable_thinking: enabled,
       thinking: enabled,
       reasoning_effort: effort ?? (enabled === false ? "low" : undefined),
       ...Object.fromEntries(parseField("chat_template_kwargs", source.variables) as Map<string, Exact>),
+      ...(shown && { enable_thinking: true, thinking: true }),
     };
     this.isReasoningOff = enabled === false || variables.enable_thinking === false;
     const tools = source.tools.map((tool) =>
@@ -110,9 +124,10 @@ export class Renderer {
 
   /** To be counted or shown, a prompt is given whole however long it is. */
   prompt(source: PromptSource, use: "generate" | "generate-and-share" | "inspect"): RenderedPrompt {
-    const { reasoning: style, dialect } = this.#template().traits;
+    const { traits } = this.#template();
+    const { reasoning: style, dialect } = traits;
     const conversation = new Conversation(this.#template(), this.vocabulary, source);
-    const { history, prefill, isReasoningOff } = conversation;
+    const { history, begun, isReasoningOff } = conversation;
     let text = conversation.render(history);
 
     let reasoning: ReplyPlan["reasoning"];
@@ -127,10 +142,16 @@ export class Renderer {
       reasoning = { style, state: "optional" };
     }
     const split = this.split(text, use === "inspect");
+    const guard = (given: string): string => guarded(this.vocabulary, given);
+    const prefill = begun ? writeBegunTurn(begun, traits, reasoning?.state === "open", guard) : "";
     const isShared = use === "generate-and-share" && (history.system || source.tools.length > 0);
     return {
       ...split,
-      prefill,
+      prefill: this.split(prefill, use === "inspect"),
+      answered: justAnswered(history).map((call) => ({
+        name: call.name,
+        arguments: writeValue(call.arguments, SPACED_JSON),
+      })),
       reasoning,
       hasCalls: history.turns.some(({ calls }) => calls.length > 0),
       stableText: isShared ? unguarded(conversation.beforeUserText([])) : "",
@@ -141,7 +162,13 @@ export class Renderer {
   /** The next turn's prompt, up to the user's text, after the model has written this. */
   nextTurn(source: PromptSource, text: string, reasoning: string): SplitText {
     const conversation = new Conversation(this.#template(), this.vocabulary, source);
-    const answer: Turn = { role: "assistant", content: conversation.prefill + text, reasoning, calls: [] };
+    const { begun } = conversation;
+    const answer: Turn = {
+      role: "assistant",
+      content: (begun?.content ?? "") + text,
+      reasoning: (begun?.reasoning ?? "") + reasoning,
+      calls: [],
+    };
     return this.split(conversation.beforeUserText([...conversation.history.turns, answer]));
   }
 

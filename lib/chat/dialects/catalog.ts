@@ -23,6 +23,7 @@ const QWEN_CODER: Dialect = {
   name: "qwen-coder",
   call: "<tool_call>\n<function=$NAME>\n$ARGUMENTS</function>\n</tool_call>",
   separator: "\n",
+  otherOpeners: ["<function="],
   codec: taggedCodec({ member: "<parameter=$KEY>\n$VALUE\n</parameter>\n", pythonWords: true }),
 };
 
@@ -66,7 +67,17 @@ const OBJECT_WITH_ID = '{"name": "$NAME", "arguments": $ARGUMENTS, "id": "$ID"}'
 
 /** The first that reads a template's rendering back is chosen; failing that, the first whose hint matches. */
 export const DIALECTS: Dialect[] = [
-  { ...array("granite", "<|tool_call|>", ""), hint: /<\|tool_call\|> followed by/ },
+  // Its template asks for a token that the model never learnt, and that in a history stops it calling.
+  {
+    ...array("granite-3.1", "<tool_call>", ""),
+    otherOpeners: ["<|tool_call|>", "<function_call>"],
+    hint: /^(?!.*thinking)(?=.*<\|tool_call\|> followed by)/s,
+  },
+  {
+    ...array("granite", "<|tool_call|>", ""),
+    otherOpeners: ["<tool_call>"],
+    hint: /<\|tool_call\|> followed by/,
+  },
   { ...array("phi-mini", "<|tool_call|>", "<|/tool_call|>"), hint: /<\|\/tool_call\|>/ },
   HERMES,
   { ...HERMES, separator: "" },
@@ -77,6 +88,7 @@ export const DIALECTS: Dialect[] = [
     call: [
       '{"name": "$NAME", "parameters": $ARGUMENTS}',
       '<|python_tag|>{"name": "$NAME", "parameters": $ARGUMENTS}',
+      '{"type": "function", "name": "$NAME", "parameters": $ARGUMENTS}',
     ],
     codec,
   },
@@ -95,6 +107,7 @@ export const DIALECTS: Dialect[] = [
     call: [
       " to=functions.$NAME<|channel|>commentary json<|message|>$ARGUMENTS",
       "<|channel|>commentary to=functions.$NAME <|constrain|>json<|message|>$ARGUMENTS",
+      "<|channel|>analysis to=functions.$NAME <|constrain|>json<|message|>$ARGUMENTS",
     ],
     answerOpen: "<|channel|>final<|message|>",
     codec,
@@ -131,17 +144,23 @@ export const DIALECTS: Dialect[] = [
   { ...array("apriel", "<tool_calls>", "</tool_calls>", OBJECT_WITH_ID), id: NINE_CHARACTERS },
   array("apertus", "<|tools_prefix|>", "<|tools_suffix|>", '{"$NAME": $ARGUMENTS}'),
   { name: "functionary", call: "<function=$NAME>$ARGUMENTS</function>", separator: "", codec },
+  {
+    name: "minicpm5",
+    call: '<function name="$NAME">$ARGUMENTS</function>',
+    separator: "\n",
+    codec: taggedCodec({ member: '<param name="$KEY">$VALUE</param>', pythonWords: true, hasCdata: true }),
+  },
   { name: "gigachat", call: `<|function_call|>${NAMED_OBJECT}`, codec },
 ];
 
 export const REASONING_STYLES: ReasoningStyle[] = [
   { open: "<|channel|>analysis<|message|>", close: "<|end|><|start|>assistant", hint: "<|channel|>analysis" },
-  { open: "<|channel>thought", close: "<channel|>" },
+  { open: "<|channel>thought", close: "<channel|>", gap: "\n" },
   { open: "[THINK]", close: "[/THINK]" },
   { open: "<seed:think>", close: "</seed:think>" },
   { open: "<|START_THINKING|>", close: "<|END_THINKING|>" },
   { open: "<|inner_prefix|>", close: "<|inner_suffix|>" },
-  { open: "<think>", close: "</think>", hint: "think>" },
+  { open: "<think>", close: "</think>", gap: "\n", hint: "think>" },
 ];
 
 /** Dialects hold functions, so another thread is told of one by its place in the list. */

@@ -37,6 +37,8 @@ export interface Dialect {
   separator?: string;
   /** After the last call. */
   close?: string;
+  /** What this family's models are known to write in place of its trigger, also after text. */
+  otherOpeners?: string[];
   codec: Codec;
   /** What `$ID` matches, as a regex. */
   id?: string;
@@ -49,6 +51,8 @@ export interface Dialect {
 export interface ReasoningStyle {
   open: string;
   close: string;
+  /** Between each marker and the reasoning. */
+  gap?: string;
   /** Finds the style in a template, if `close` does not. */
   hint?: string;
 }
@@ -80,7 +84,7 @@ export function callLeads(dialect: Dialect): string[] {
 /** The marker that ends text and starts the calls. Without one, calls can only open a reply. */
 export function triggerOf(dialect: Dialect): string | undefined {
   const leads = callLeads(dialect);
-  return leads.length > 1 ? undefined : /^(<[^>]*>|<\w+=|\[[A-Z_]+\])/.exec(leads.join())?.[0];
+  return leads.length > 1 ? undefined : /^(<[^>]*>|<[\w ]+=|\[[A-Z_]+\])/.exec(leads.join())?.[0];
 }
 
 export function writeCalls(dialect: Dialect, calls: TurnCall[]): string {

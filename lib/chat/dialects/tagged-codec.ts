@@ -1,9 +1,17 @@
 // Each argument between tags of its own: strings as they are, other values as JSON.
 
-import { type Exact, escapeJson, parseExact, SPACED_JSON, toPlain, writeValue } from "../../json.js";
+import {
+  type Exact,
+  endsInsideString,
+  escapeJson,
+  parseExact,
+  SPACED_JSON,
+  toPlain,
+  writeValue,
+} from "../../json.js";
 import { type Cursor, Incomplete, type Reading } from "../cursor.js";
 import { either, except, quote } from "../lark.js";
-import { branches, type JsonType, type Loose, objectShape, typeOf } from "../schema/loose.js";
+import { type Branch, branches, type JsonType, type Loose, objectShape, typeOf } from "../schema/loose.js";
 import { rawString } from "../schema/string-grammar.js";
 import { JSON_SYNTAX, ValueGrammar } from "../schema/value-grammar.js";
 import type { ArgumentTypes, Codec } from "./dialect.js";
@@ -16,9 +24,14 @@ interface TaggedFormat {
   stringMember?: string;
   /** The template prints `True`, `False` and `None`, so the model has learnt to. */
   pythonWords?: boolean;
+  /** A string with `<`, `&` or a line break stands in a CDATA section. */
+  hasCdata?: boolean;
 }
 
 const PYTHON_WORDS = { boolean: ["True", "False"], null: ["None"] };
+const CDATA = { open: "<![CDATA[", close: "]]>" };
+/** Outside a section, a string leaves `<` to the section's opening, or the greedy lexer would swallow that. */
+const NOT_A_SECTION = "/([^<](?s:.*))?/";
 
 /** Text that is another type's JSON is that type, if the schema allows it; otherwise it is a string. */
 function interpret(text: string, types: Set<JsonType>): string {
@@ -30,17 +43,24 @@ function interpret(text: string, types: Set<JsonType>): string {
   return JSON.stringify(text);
 }
 
-export function taggedCodec({ member, stringMember = member, pythonWords }: TaggedFormat): Codec {
+export function taggedCodec({ member, stringMember = member, pythonWords, hasCdata }: TaggedFormat): Codec {
   const [beforeKey = "", beforeOther = "", afterValue = ""] = member.split(/\$KEY|\$VALUE/);
   const [, beforeString = ""] = stringMember.split(/\$KEY|\$VALUE/);
   const marksStrings = beforeString !== beforeOther;
+
+  function stringGrammar(grammar: ValueGrammar, node: Branch): string {
+    if (!hasCdata) return rawString(grammar, node, afterValue);
+    const section = `${quote(CDATA.open)} ${rawString(grammar, node, CDATA.close + afterValue)}`;
+    if (grammar.schema.inputGrammar) return section;
+    return either([section, rawString(grammar, node, afterValue, [NOT_A_SECTION])]);
+  }
 
   function memberGrammar(grammar: ValueGrammar, node: Loose, key: (after: string) => string): string {
     const { lark, schema } = grammar;
     const all = branches(node, schema.loosened());
     const strings = all.filter(({ type }) => type === "string");
     const others = all.filter(({ type }) => type !== "string");
-    const options = strings.map((branch) => `${key(beforeString)} ${rawString(grammar, branch, afterValue)}`);
+    const options = strings.map((branch) => `${key(beforeString)} ${stringGrammar(grammar, branch)}`);
     // Free text that looks like a number would be read as one, which its schema may forbid.
     if (strings.length > 0 && others.some(({ type }) => type !== "null") && !marksStrings)
       schema.noteUnenforced();
@@ -72,17 +92,19 @@ export function taggedCodec({ member, stringMember = member, pythonWords }: Tagg
     const types = new Set(allowed?.listed.get(key) ?? allowed?.others);
     if (marksStrings && opener === beforeOther) types.delete("string");
     emit(`${JSON.stringify(key)}: `);
-    if (types.has("string") && (marksStrings || types.size === 1)) {
+    const isSection = hasCdata && (yield* cursor.skip(CDATA.open));
+    if (isSection || (types.has("string") && (marksStrings || types.size === 1))) {
       emit('"');
-      yield* cursor.streamThrough(afterValue, (text) => emit(escapeJson(text)));
+      yield* cursor.streamThrough(isSection ? CDATA.close + afterValue : afterValue, (text) =>
+        emit(escapeJson(text)),
+      );
       emit('"');
     } else if (types.has("string")) {
       emit(interpret(yield* cursor.readThrough(afterValue), types));
     } else {
       // A string inside the JSON may hold the closing tag.
       let text = yield* cursor.readThrough(afterValue);
-      while (text.replace(/\\./g, "").split('"').length % 2 === 0)
-        text += afterValue + (yield* cursor.readThrough(afterValue));
+      while (endsInsideString(text)) text += afterValue + (yield* cursor.readThrough(afterValue));
       emit(interpret(text, types));
     }
   }
@@ -91,9 +113,11 @@ export function taggedCodec({ member, stringMember = member, pythonWords }: Tagg
     markup: member + stringMember,
     escapesStrings: false,
     write(values) {
+      const raw = (text: string): string =>
+        hasCdata && /[<&\n]/.test(text) ? CDATA.open + text + CDATA.close : text;
       const write = ([key, value]: [string, Exact]): string =>
         typeof value === "string"
-          ? beforeKey + key + beforeString + value + afterValue
+          ? beforeKey + key + beforeString + raw(value) + afterValue
           : beforeKey + key + beforeOther + writeValue(value, SPACED_JSON) + afterValue;
       return Array.from(values, write).join("");
     },

@@ -87,15 +87,20 @@ export function escapedGrammar(lark: Lark, { syntax, definition }: TextGrammar, 
   });
 }
 
-/** An unquoted string that fits `node`, and the markup `end` after it. */
-export function rawString({ lark, schema }: ValueGrammar, node: Branch, end: string): string {
+/** An unquoted string that fits `node`, and the markup `end` after it. Free text must also match `limits`. */
+export function rawString(
+  { lark, schema }: ValueGrammar,
+  node: Branch,
+  end: string,
+  limits: string[] = [],
+): string {
   const { inputGrammar } = schema;
   if (inputGrammar?.syntax === "lark") return `${embeddedGrammar(lark, inputGrammar)} ${lark.markup(end)}`;
   if (inputGrammar) return lark.textUntil(end, embeddedGrammar(lark, inputGrammar));
   if (node.enum) return either(node.enum.map((text) => lark.markup("", String(text), end)));
 
   const { minLength, maxLength, pattern } = node;
-  const rules: string[] = [];
+  const rules = [...limits];
   if (minLength !== undefined || maxLength !== undefined)
     rules.push(`/(?s:.{${minLength ?? 0},${maxLength ?? ""}})/`);
   if (pattern !== undefined) {

@@ -2,6 +2,7 @@ import { type Exact, SPACED_JSON, toExact, writeValue } from "../../json.js";
 import { GENERIC } from "../dialects/catalog.js";
 import { type Dialect, writeCalls } from "../dialects/dialect.js";
 import { type History, paragraphs, resultAsText, type Turn, type TurnCall, userTurn } from "../history.js";
+import { EXAMPLES_NOTE, exampleTurns } from "./examples.js";
 
 /** What a template does by itself. Whatever it does not is written into the messages' text. */
 export interface Abilities {
@@ -9,6 +10,10 @@ export interface Abilities {
   listsTools: boolean;
   writesCalls: boolean;
   showsResults: boolean;
+  /** A result that it shows can be told from a message of the user's. */
+  marksResults: boolean;
+  /** Its model has been trained on whole loops. Others are shown examples, and each result's name. */
+  knowsLoops: boolean;
   parallelCalls: boolean;
   /** It keeps the text of a turn that has calls, or drops it; it does not choke on it. */
   textWithCalls: boolean;
@@ -19,6 +24,8 @@ export const NO_ABILITIES: Abilities = {
   listsTools: false,
   writesCalls: false,
   showsResults: false,
+  marksResults: true,
+  knowsLoops: true,
   parallelCalls: true,
   textWithCalls: true,
 };
@@ -37,6 +44,20 @@ function toolInstructions(dialect: Dialect, tools: Exact[]): string {
     `<tools>\n${tools.map((tool) => writeValue(tool, SPACED_JSON)).join("\n")}\n</tools>`,
     `To call a function, reply with its name and arguments in exactly this form:\n${writeCalls(dialect, [example])}`,
   );
+}
+
+export function markedResult(result: string): string {
+  return `<tool_response>\n${result}\n</tool_response>`;
+}
+
+function shownResult(name: string, result: string, can: Abilities): string {
+  if (!can.knowsLoops) return resultAsText(name, result);
+  return can.marksResults ? result : markedResult(result);
+}
+
+function nameOf(tool: Exact): string {
+  const declared = tool instanceof Map && tool.get("function");
+  return declared instanceof Map ? String(declared.get("name")) : "";
 }
 
 /** One turn for each call, for templates that take no more. */
@@ -82,9 +103,11 @@ export function templateInput(
   dialect: Dialect,
   can: Abilities,
 ): Record<string, unknown> {
+  const needsExamples = tools.length > 0 && !can.knowsLoops;
   const system = paragraphs(
     history.system,
     tools.length > 0 && !can.listsTools ? toolInstructions(dialect, tools) : "",
+    needsExamples ? EXAMPLES_NOTE : "",
   );
   const messages: TemplateMessage[] = [];
   const addUserText = (content: string): void => {
@@ -100,20 +123,16 @@ export function templateInput(
       ? callsAsProse
       : (calls: TurnCall[]) => writeCalls(dialect, calls);
   // Many templates insist that the user speaks first.
-  const turns = history.turns[0]?.role === "user" ? history.turns : [userTurn(""), ...history.turns];
+  const opening = history.turns[0]?.role === "user" ? [] : [userTurn("")];
+  const turns = [...(needsExamples ? exampleTurns(tools.map(nameOf)) : []), ...opening, ...history.turns];
   for (const turn of can.parallelCalls ? turns : turns.flatMap(oneCallEach)) {
     if (turn.role === "user") addUserText(turn.content);
     else messages.push(assistantMessage(turn, write, can));
     // A call that got no result still needs one, or later results pair up with the wrong calls.
-    const results = turn.calls.map(({ id, name, result = "" }) => ({
-      role: "tool",
-      content: result,
-      name,
-      tool_call_id: id,
-    }));
-    for (const result of results) {
-      if (can.showsResults) messages.push(result);
-      else addUserText(resultAsText(result.name, result.content));
+    for (const { id, name, result = "" } of turn.calls) {
+      if (can.showsResults)
+        messages.push({ role: "tool", content: shownResult(name, result, can), name, tool_call_id: id });
+      else addUserText(resultAsText(name, result));
     }
   }
   if (tools.length === 0 || !can.listsTools) return { messages };

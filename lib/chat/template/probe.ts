@@ -4,7 +4,7 @@ import { messageOf } from "../../errors.js";
 import { parseExact, stringifyExact } from "../../json.js";
 import { DIALECTS, GENERIC, REASONING_STYLES } from "../dialects/catalog.js";
 import { callLeads, type Dialect, type ReasoningStyle } from "../dialects/dialect.js";
-import { type History, type TurnCall, userTurn } from "../history.js";
+import { type History, resultAsText, type TurnCall, userTurn } from "../history.js";
 import { readCallsFrom } from "../parser.js";
 import { ValueSchema } from "../schema/schema.js";
 import { toolSchema } from "../schema/source.js";
@@ -96,15 +96,28 @@ export function probeTemplate(
   const named = DIALECTS.find(({ hint }) => hint?.test(source));
   const dialect = spoken ?? named ?? GENERIC;
   const reasoning = REASONING_STYLES.find(({ close, hint }) => source.includes(hint ?? close));
-  if (!spoken && !named)
-    return { dialect, toolSupport: "generic", abilities: { ...NO_ABILITIES, system }, reasoning };
-
   const writesCalls = spoken !== undefined;
+  const [asResult = "", asUserText = ""] = [true, false].map((showsResults) =>
+    show(exchange(one), { ...base, writesCalls, showsResults }, dialect).replace(
+      resultAsText("probe_tool", ""),
+      "",
+    ),
+  );
+  if (!spoken && !named) {
+    // Many templates print any role's name. Whatever else one does with a result belongs to a format that we lack.
+    const asOneRole = (text: string): string => text.replaceAll("tool", "user");
+    const showsResults = asResult !== asUserText && asOneRole(asResult) === asOneRole(asUserText);
+    const abilities = { ...NO_ABILITIES, system, showsResults, knowsLoops: false };
+    return { dialect, toolSupport: "generic", abilities, reasoning };
+  }
+
   const withText = show(exchange(one, "ProbeText"), { ...base, writesCalls }, dialect);
   const abilities: Abilities = {
     ...base,
     writesCalls,
-    showsResults: show(exchange(one), { ...base, writesCalls }, dialect).includes("ProbeResult1"),
+    knowsLoops: true,
+    showsResults: asResult.includes("ProbeResult1"),
+    marksResults: asResult !== asUserText,
     parallelCalls: dialect.separator !== undefined && (!writesCalls || double.includes("ProbePlace2")),
     textWithCalls: withText !== "" && withText.indexOf("ProbeText") < withText.lastIndexOf("ProbePlace1"),
   };

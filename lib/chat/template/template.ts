@@ -6,7 +6,7 @@ import { type Exact, mapStrings, toExact } from "../../json.js";
 import { dialectAt, dialectIndex } from "../dialects/catalog.js";
 import { markupOf } from "../dialects/dialect.js";
 import { type History, mapHistory } from "../history.js";
-import { NO_ABILITIES, templateInput } from "./conversation.js";
+import { markedResult, NO_ABILITIES, templateInput } from "./conversation.js";
 import { Jinja } from "./jinja.js";
 import { probeTemplate, type TemplateTraits } from "./probe.js";
 
@@ -15,6 +15,15 @@ import { probeTemplate, type TemplateTraits } from "./probe.js";
  * split on reserved tokens. Digits survive `trim`, `upper` and `tojson`, and no client can guess them.
  */
 const GUARD = randomBytes(8).readBigUInt64LE().toString().padStart(20, "0");
+
+export function guarded(vocabulary: Vocabulary, text: string): string {
+  if (!vocabulary.mayHoldReserved(text)) return text;
+  const cuts = Array.from(
+    vocabulary.findReserved(text),
+    ({ at }) => at + ((text.codePointAt(at) ?? 0) > 0xffff ? 2 : 1),
+  );
+  return [0, ...cuts].map((start, i) => text.slice(start, cuts[i])).join(GUARD);
+}
 
 export function unguarded(text: string): string {
   return text.replaceAll(GUARD, "");
@@ -50,7 +59,8 @@ export class ChatTemplate {
 
   /** All text in which a token counts as markup. */
   get markup(): string {
-    return this.source + markupOf(this.traits.dialect, this.traits.reasoning);
+    const { dialect, reasoning, abilities } = this.traits;
+    return this.source + markupOf(dialect, reasoning) + (abilities.marksResults ? "" : markedResult(""));
   }
 
   /** Renders histories under one set of tools. Clients' text is still guarded; `promptSpans` takes it from there. */
@@ -59,14 +69,7 @@ export class ChatTemplate {
     tools: Exact[],
     variables: Record<string, unknown>,
   ): (history: History) => string {
-    const guard = (text: string): string => {
-      if (!vocabulary.mayHoldReserved(text)) return text;
-      const cuts = Array.from(
-        vocabulary.findReserved(text),
-        ({ at }) => at + ((text.codePointAt(at) ?? 0) > 0xffff ? 2 : 1),
-      );
-      return [0, ...cuts].map((start, i) => text.slice(start, cuts[i])).join(GUARD);
-    };
+    const guard = (text: string): string => guarded(vocabulary, text);
     const safeTools = tools.map((tool) => mapStrings(tool, guard));
     const safeVariables = Object.fromEntries(
       Object.entries(variables).flatMap(([name, value]) =>

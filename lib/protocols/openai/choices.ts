@@ -50,7 +50,7 @@ export function choiceRequests(fields: z.output<typeof CommonFields>): Generatio
 }
 
 /** llama-server's `timings`, and the share of each way of saving work. */
-export function timingsFrame({ usage, timings }: Done): Frame {
+function timingsFrame({ usage, timings }: Done): Frame {
   const evaluated = usage.promptTokens - usage.cachedTokens;
   const phase = (name: string, count: number, ms: number): Frame => ({
     [`${name}_n`]: count,
@@ -68,6 +68,11 @@ export function timingsFrame({ usage, timings }: Done): Frame {
     draft_n_accepted: timings.acceptedTokens,
     retry_n: timings.retries,
   };
+}
+
+/** What we add to the end of a reply in OpenAI's APIs. */
+export function doneFields(done: Done): Frame {
+  return { timings: timingsFrame(done), ...(done.isNewTurn && { new_turn: true }) };
 }
 
 export interface ChoiceStyle {
@@ -114,7 +119,7 @@ export function choicesWriter(
       prompt_tokens_details: { cached_tokens: sum(prompts, "cachedTokens") },
       completion_tokens_details: { reasoning_tokens: sum(all, "reasoningTokens") },
     };
-    return { usage, timings: all[0] && timingsFrame(all[0]) };
+    return { usage, ...(all[0] && doneFields(all[0])) };
   }
 
   const { opening } = style;
@@ -126,7 +131,7 @@ export function choicesWriter(
       if (!choice) return [];
       return [
         event.type === "done"
-          ? { ...chunk(index, choice, event.reason), timings: timingsFrame(event) }
+          ? { ...chunk(index, choice, event.reason), ...doneFields(event) }
           : chunk(index, choice, null),
       ];
     },

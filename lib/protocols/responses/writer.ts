@@ -1,6 +1,6 @@
 import type { ChatEvent, Done, Logprob } from "../../chat/types.js";
 import type { LlamaloopError } from "../../errors.js";
-import { timingsFrame } from "../openai/choices.js";
+import { doneFields } from "../openai/choices.js";
 import { customInput } from "../openai/messages.js";
 import type { Frame, ReplyWriter } from "../protocol.js";
 import { itemId } from "./store.js";
@@ -180,7 +180,7 @@ export class ResponseWriter implements ReplyWriter {
         output_tokens_details: { reasoning_tokens: reasoningTokens },
         total_tokens: promptTokens + completionTokens,
       },
-      timings: timingsFrame(done),
+      ...doneFields(done),
     };
     return this.#endText(isCut ? "incomplete" : "completed");
   }
