@@ -11,9 +11,7 @@ const run = model.chat({
       run: ({ city }) => `It is 18 degrees and sunny in ${city}.`,
     }),
   },
-  toolChoice: { name: "get_weather" },
-  maxSteps: 2,
-  maxTokens: 100,
+  temperature: 0,
 });
 for await (const event of run) {
   if (event.type === "toolCall") console.log(event.name, event.input);

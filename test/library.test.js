@@ -221,7 +221,6 @@ describe("a process", () => {
   });
 
   test("runs the examples", async () => {
-    expect((await node("examples/agent.js", MODELS.small)).stdout).toMatch(/^get_weather \{ city: .* \}\n./s);
     expect(JSON.parse((await node("examples/structured.js", MODELS.small)).stdout)).toEqual({
       name: expect.any(String),
       born: expect.any(Number),

@@ -1,6 +1,7 @@
 import { copyFileSync, readdirSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { resolveModel } from "../../lib/models/resolve.js";
 import { MODELS } from "../support/files.js";
 import { install, installPackages } from "../support/install.js";
 import { user, WEATHER_TOOL } from "../support/requests.js";
@@ -20,7 +21,8 @@ async function expectWorkingInstall({ cwd, run, command }) {
   expect((await fetch(`${server.url}/playground`)).status).toBe(200);
 
   for (const name of ["agent.js", "agent.ts"]) copyFileSync("examples/agent.js", join(cwd, name));
-  expect(run(process.execPath, "agent.js", MODELS.small)).toMatch(/^get_weather \{ city/);
+  const { path } = await resolveModel("smollm2-1.7b");
+  expect(run(process.execPath, "agent.js", path)).toMatch(/^get_weather \{ city/);
   run(
     resolve("node_modules/.bin/tsc"),
     "--noEmit",
