@@ -4,6 +4,7 @@ import {
   readdirSync,
   readFileSync,
   statSync,
+  truncateSync,
   utimesSync,
   writeFileSync,
 } from "node:fs";
@@ -86,6 +87,12 @@ test("a damaged prefix is ignored, computed again and replaced", async () => {
   writeFileSync(files()[0], bytes);
   expect(await afterRestart(MODELS.marked)).toEqual(first);
   expect((await afterRestart(MODELS.marked)).cached).toBeGreaterThan(0);
+});
+
+test("a prefix file past 2 GiB does not end the process", { timeout: 120_000 }, async () => {
+  const first = await afterRestart(MODELS.marked);
+  truncateSync(files()[0], 2 ** 31 + 1);
+  expect(await afterRestart(MODELS.marked)).toEqual(first);
 });
 
 test("another key and another model file do not get it, even under its name", async () => {

@@ -10,6 +10,7 @@ const FORMAT = "llamaloop-prefix";
 const VERSION = 1;
 const HEADER_BYTES = 1024;
 const CHECKSUM_CHUNK = 4 << 20;
+const LARGEST_READ = 1 << 30;
 const ABANDONED_MS = 10 * 60_000;
 
 function sha256(data: string | NodeJS.ArrayBufferView): string {
@@ -88,7 +89,13 @@ export class PrefixFiles {
     try {
       const file = await open(path);
       const whole = Buffer.allocUnsafeSlow((await file.stat()).size);
-      await file.read(whole).finally(() => file.close());
+      try {
+        // Node aborts the process on one read of 2 GiB or more.
+        for (let at = 0; at < whole.length; at += LARGEST_READ)
+          await file.read(whole, at, Math.min(LARGEST_READ, whole.length - at), at);
+      } finally {
+        await file.close();
+      }
       const state = whole.subarray(HEADER_BYTES);
       if (whole.subarray(0, HEADER_BYTES).equals(await this.#header(identity, state))) {
         await utimes(path, new Date(), new Date()).catch(() => {});

@@ -82,7 +82,8 @@ Napi::Object js_update(Napi::Env env, const Update& update) {
         js_array(env, update.logprobs, [&](const Logprobs& item) { return js_logprobs(env, item); });
   }
   if (update.wants_stored_prefix) out["wantsStoredPrefix"] = true;
-  if (const auto& state = update.prefix_to_store) {
+  // A larger state fits none of Node's buffers.
+  if (const auto& state = update.prefix_to_store; state && state->size <= UINT32_MAX) {
     out["prefixToStore"] = Napi::Buffer<uint8_t>::NewOrCopy(env, state->bytes.get(), state->size,
                                                             [state](Napi::Env, uint8_t*) {});
   }
