@@ -9,6 +9,7 @@
 
 #include "ggml-backend.h"
 #include "kernels/kernels.h"
+#include "kernels/lazy_buffer.h"
 #include "llama.h"
 
 namespace llamaloop {
@@ -47,6 +48,7 @@ Runtime load_backends(const std::string& folder, bool use_kernels, bool gpus_unu
     throw std::runtime_error("no CPU back end could be loaded from " + folder);
   }
   llama_backend_init();
+  kernels::map_cpu_buffers_lazily();
 
   Runtime runtime;
   std::smatch variant;
