@@ -29,7 +29,7 @@ include(cmake/deps.cmake)
 
 add_subdirectory(native/kernels)
 
-file(GLOB engine_sources CONFIGURE_DEPENDS native/engine/*.cpp native/import/*.cpp)
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS native/engine/*.cpp native/import/*.cpp)
 add_library(engine STATIC ${engine_sources})
 target_include_directories(engine PUBLIC native)
 target_link_libraries(engine PUBLIC llama llguidance kernels)

@@ -23,7 +23,10 @@ foreach(file IN LISTS crate_files)
   file(SHA256 "${file}" digest)
   list(APPEND settings "${digest}")
 endforeach()
-string(SHA256 key "${CMAKE_SYSTEM_NAME} ${CMAKE_SYSTEM_PROCESSOR} ${features} ${settings}")
+# Headers of llama.cpp's that its build does not install.
+set(private_headers ggml/src/ggml-backend-impl.h ggml/src/ggml-common.h src/llama-ext.h
+                    vendor/hash/xxhash/xxhash.h)
+string(SHA256 key "${CMAKE_SYSTEM_NAME} ${CMAKE_SYSTEM_PROCESSOR} ${features} ${settings} ${private_headers}")
 string(SUBSTRING "${key}" 0 16 key)
 set(DEPS_DIR "${LLAMALOOP_BUILD_CACHE}/${key}")
 
@@ -47,9 +50,8 @@ function(build_dependencies)
   file(TO_CMAKE_PATH "${CMAKE_MATCH_1}" source)
 
   set(out "${target}/release/build/llama-cpp-sys-2-*/out")
-  file(GLOB headers "${out}/include/*.h" "${target}/release/llguidance.h"
-       "${source}/llama.cpp/ggml/src/ggml-backend-impl.h" "${source}/llama.cpp/ggml/src/ggml-common.h"
-       "${source}/llama.cpp/src/llama-ext.h")
+  list(TRANSFORM private_headers PREPEND "${source}/llama.cpp/")
+  file(GLOB headers "${out}/include/*.h" "${target}/release/llguidance.h" ${private_headers})
   file(GLOB libraries LIST_DIRECTORIES false "${out}/lib/*" "${out}/lib64/*"
        "${target}/release/${CMAKE_STATIC_LIBRARY_PREFIX}llamaloop_deps${CMAKE_STATIC_LIBRARY_SUFFIX}")
   file(GLOB loaded "${out}/backends/*" "${out}/bin/*.dll" "${out}/lib*/*.so.0" "${out}/lib/*.0.dylib")

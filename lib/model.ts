@@ -9,10 +9,7 @@ import type { FetchOptions } from "./models/progress.js";
 import { type LocalModel, resolveDefaultModel, resolveModel } from "./models/resolve.js";
 import { translateChat } from "./protocols/openai/chat.js";
 
-export interface LoadOptions extends ModelOptions, FetchOptions {
-  /** Told when the default model is replaced by the fallback. By default that is a process warning. */
-  onNotice?: ((line: string) => void) | undefined;
-}
+export interface LoadOptions extends ModelOptions, FetchOptions {}
 
 /** A model in this process. Its chats run side by side and share their prefixes. */
 export class Model implements LanguageModel, AsyncDisposable {

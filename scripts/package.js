@@ -42,14 +42,18 @@ function crateLicences() {
   const { packages } = JSON.parse(cargo("metadata", "--format-version", "1"));
   return packages
     .filter(({ name, version, source }) => source && `\n${linked}`.includes(`\n${name} v${version}`))
-    .map(({ name, version, license, manifest_path }) => {
+    .flatMap(({ name, version, license, manifest_path }) => {
       const folders = [dirname(manifest_path), join(dirname(manifest_path), "llama.cpp")].filter(existsSync);
       const texts = folders.flatMap((folder) =>
         readdirSync(folder)
           .filter((file) => /^(LICEN[SC]E|COPYING)/.test(file))
           .map((file) => join(folder, file)),
       );
-      return [`${name} ${version} (${license})`, texts];
+      const xxhash = join(dirname(manifest_path), "llama.cpp/vendor/hash/xxhash/xxhash.h");
+      return [
+        [`${name} ${version} (${license})`, texts],
+        ...(existsSync(xxhash) ? [["xxHash (BSD-2-Clause)", [xxhash]]] : []),
+      ];
     });
 }
 
@@ -101,9 +105,9 @@ pack((folder) => {
     ["node-addon-api (MIT)", ["node_modules/node-addon-api/LICENSE.md"]],
     ...(isLinux ? bundleOpenMp(folder) : []),
   ];
-  const notices = licences.map(([title, texts]) =>
-    [`===== ${title}`, ...texts.map((file) => readFileSync(file, "utf8"))].join("\n\n"),
-  );
+  // A header's licence is its first comment.
+  const licenceIn = (file) => readFileSync(file, "utf8").split(file.endsWith(".h") ? "*/" : "\0")[0];
+  const notices = licences.map(([title, texts]) => [`===== ${title}`, ...texts.map(licenceIn)].join("\n\n"));
   writeFileSync(join(folder, "THIRD-PARTY-LICENSES"), notices.join("\n\n"));
 
   const name = ["llamaloop", process.platform, process.arch, gpu].filter(Boolean).join("-");

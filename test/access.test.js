@@ -161,7 +161,7 @@ test("logs and metrics hold ids, counts and where a cache miss began, and no cli
     .split("\n")
     .map((line) => JSON.parse(line));
   expect(lines.slice(-3)).toMatchObject([
-    { id: "trace-7", msg: "cache miss", divergedAt: 13 },
+    { id: "trace-7", msg: "cache miss", reason: "changed", token: 13, part: "message", index: 0 },
     { id: "trace-7", outcome: "ok", model: "tiny", completionTokens: 1 },
     { id: "trace-7", outcome: "invalid_schema" },
   ]);

@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { inHome } from "../lib/home.js";
 import { MODELS, scratchFile, scratchFolder, template } from "./support/files.js";
-import { user, VERDICT, WEATHER_TOOL } from "./support/requests.js";
+import { filler, user, VERDICT, WEATHER_TOOL } from "./support/requests.js";
 import { CLI, cli, spawnServer } from "./support/server.js";
 
 function run(args, input = "", options = {}) {
@@ -125,6 +125,18 @@ test("chat saves, lists and resumes; an interrupt stops the reply, and kill -9 l
 
   writeFileSync(inHome("conversations", "future.json"), '{"version": 2}');
   expect((await run(["chat", "--resume", "future"])).stderr).toMatch(/saved by a newer llamaloop/);
+});
+
+test("chat keeps a saved conversation's cache, and nothing of one that is not saved", async () => {
+  const home = scratchFolder();
+  const chat = (...flags) =>
+    run(["chat", "--model", MODELS.marked, "--max-tokens", "4", ...flags], `${filler(10)}\n`, {
+      env: { ...process.env, LLAMALOOP_HOME: home },
+    });
+  await chat("--no-save");
+  expect(readdirSync(home)).toEqual([]);
+  await chat();
+  expect(readdirSync(home).sort()).toEqual(["conversations", "prefixes"]);
 });
 
 test("render prints the prompt and the grammar; doctor the back end and the tool support", async () => {

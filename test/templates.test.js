@@ -74,8 +74,13 @@ function renderMessy(path) {
   const tools = TOOLS.map(({ function: tool }) =>
     toExact(functionTool(tool.name, tool.parameters ?? object({}), tool.description ?? "")),
   );
-  const text = chatTemplate.renderer({ mayHoldReserved: () => false }, tools, {})(normalizeHistory(messages));
-  expect(MUST_SHOW.filter((word) => !text.includes(word))).toEqual([]);
+  const render = (history, toolsFirst) =>
+    chatTemplate.renderer({ mayHoldReserved: () => false }, tools, {}, toolsFirst)(normalizeHistory(history));
+  const text = render(messages, false);
+  for (const prompt of [text, render(messages, true)])
+    expect(MUST_SHOW.filter((word) => !prompt.includes(word))).toEqual([]);
+  // Mistral's older templates move the tools to the last question, so the order is that of a first turn.
+  expect(render(messages.slice(0, 3), true)).toMatch(/ToolWords.*FirstRule/s);
   expect(text.indexOf("FirstResult")).toBeLessThan(text.indexOf("SecondResult"));
   return chatTemplate.traits;
 }

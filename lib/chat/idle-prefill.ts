@@ -3,15 +3,16 @@ import type { Jobs } from "./compose/jobs.js";
 import type { PromptSource } from "./compose/renderer.js";
 import { Reply } from "./fold.js";
 import { tokenizePrompt } from "./prompt.js";
-import { resolveSampling } from "./sampling.js";
+import type { ReplyRun } from "./reply.js";
 import type { ChatEvent } from "./types.js";
 
-/** Less than this is evaluated in no time when it is needed. */
-const WORTHWHILE_CHARACTERS = 128;
+/** Fewer than this are evaluated in no time when they are needed. */
+const WORTHWHILE_TOKENS = 32;
 
 /**
- * Many templates rewrite a finished turn when the user speaks again, mostly by dropping its reasoning.
- * This evaluates the rewritten form while the model has nothing else to do.
+ * A reply often comes back in other tokens than the model wrote: the template drops its reasoning or
+ * spells its calls otherwise, or the tokenizer splits it otherwise. This evaluates that form while the
+ * model has nothing else to do.
  */
 export class IdlePrefill {
   #running = new AbortController();
@@ -19,6 +20,8 @@ export class IdlePrefill {
   constructor(
     private readonly engine: Engine,
     private readonly jobs: Jobs,
+    /** The template may then rewrite earlier turns too, once the user speaks again. */
+    private readonly hasReasoning: boolean,
   ) {}
 
   /** What has been evaluated so far stays in the cache. */
@@ -27,40 +30,33 @@ export class IdlePrefill {
     this.#running = new AbortController();
   }
 
-  async *after(
-    events: AsyncIterable<ChatEvent>,
-    scope: string,
-    prompt: { source: PromptSource; text: string },
-  ): AsyncGenerator<ChatEvent> {
+  async *after(run: ReplyRun, source: PromptSource): AsyncGenerator<ChatEvent> {
     const reply = new Reply();
-    for await (const event of events) {
+    for await (const event of run.events()) {
       reply.add(event);
       yield event;
     }
-    if (reply.done.reason !== "stop") return;
+    const { reason } = reply.done;
+    const mayMatter = run.written.length >= WORTHWHILE_TOKENS || (this.hasReasoning && reason === "stop");
+    if (reason === "length" || !mayMatter) return;
     const { signal } = this.#running;
-    setImmediate(() => this.#prefill(scope, prompt, reply, signal).catch(() => {}));
+    // Whatever fails here fails again in the next request, which reports it.
+    setImmediate(() => this.#prefill(run, source, reply, signal).catch(() => {}));
   }
 
-  async #prefill(
-    scope: string,
-    prompt: { source: PromptSource; text: string },
-    { text, reasoning }: Reply,
-    signal: AbortSignal,
-  ): Promise<void> {
+  async #prefill(run: ReplyRun, source: PromptSource, reply: Reply, signal: AbortSignal): Promise<void> {
     const { running, waiting } = this.engine.currentLoad();
     if (running + waiting > 0 || signal.aborted) return;
-    const split = await this.jobs.run("nextTurn", [prompt.source, text, reasoning], signal);
-    const next = split.text;
-    let kept = 0;
-    while (kept < prompt.text.length && prompt.text[kept] === next[kept]) kept++;
-    const isRewritten = kept < prompt.text.length || !next.includes(reasoning, kept);
-    if (!isRewritten || next.length - kept < WORTHWHILE_CHARACTERS) return;
-    // The last token could merge with what the user writes.
-    const tokens = (await tokenizePrompt(this.engine, split)).subarray(0, -1);
-    const sampling = resolveSampling({}, this.engine.facts);
+    const { text: content, reasoning, calls } = reply;
+    const split = await this.jobs.run("nextTurn", [source, { content, reasoning, calls }], signal);
+    // The last token could merge with what follows.
+    const next = (await tokenizePrompt(this.engine, split)).subarray(0, -1);
+    const { prompt, scope, sampling, chunks = [] } = run.job.request;
+    const differsAt = [...prompt, ...run.written].findIndex((token, i) => token !== next[i]);
+    if (differsAt < 0 || next.length - Math.min(differsAt, prompt.length) < WORTHWHILE_TOKENS) return;
+    const shared = chunks.filter(({ end }) => end <= differsAt);
     for await (const _ of this.engine.generate(
-      { scope, prompt: tokens, maxTokens: 0, sampling, isBackground: true },
+      { scope, prompt: next, chunks: shared, maxTokens: 0, sampling, isBackground: true },
       signal,
     ));
   }

@@ -9,7 +9,7 @@ import { type CompiledPlan, Grammars } from "./grammars.js";
 import { IdlePrefill } from "./idle-prefill.js";
 import { checkGeneration, checkTools, contextExceeded, refuseFarPastContext } from "./limits.js";
 import type { CallableTool, ReplyPlan } from "./plan.js";
-import { type OfferedTool, promptSource, textsOf, tokenizePrompt, tokensOfStart } from "./prompt.js";
+import { Layout, type OfferedTool, promptSource, textsOf, tokenizePrompt } from "./prompt.js";
 import { type ReplyJob, ReplyRun } from "./reply.js";
 import { resolveSampling } from "./sampling.js";
 import { answerOf, type SchemaSource, toolSchema } from "./schema/source.js";
@@ -30,8 +30,6 @@ const PLAIN_TEXT: ReplyPlan<never> = {
   parallelCalls: false,
   answer: "text",
 };
-/** More than any template's generation prompt, which the next turn's prompt may spell otherwise. */
-const GENERATION_PROMPT_TOKENS = 12;
 
 export interface ModelOptions extends EngineOptions {
   /** A Jinja file to use in place of the model's own template. */
@@ -91,7 +89,7 @@ export class ChatModel {
   ) {
     this.#jobs = new Jobs(engine, template);
     this.#grammars = new Grammars(engine, this.#jobs);
-    this.#idle = new IdlePrefill(engine, this.#jobs);
+    this.#idle = new IdlePrefill(engine, this.#jobs, template?.traits.reasoning !== undefined);
   }
 
   static async load(
@@ -154,12 +152,8 @@ export class ChatModel {
       this.#prepare(request, { ...source, startsNewTurn: true }, tools, signal);
     if (await this.#isFinished(prefill, plan, grammar)) return newTurn();
     this.#checkRoom(tokens.length + prefill.length);
-    const stablePrefix = prompt.stableText ? tokensOfStart(engine, prompt.stableText, tokens) : 0;
-    const turnStart = tokens.length - GENERATION_PROMPT_TOKENS;
-    const checkpoints = facts.canRewind
-      ? []
-      : [stablePrefix, ...(turnStart > stablePrefix ? [turnStart] : [])];
-    const extras = { grammar, stablePrefix, draftHints, checkpoints };
+    const layout = new Layout(engine, prompt, tokens);
+    const extras = { grammar, draftHints, chunks: layout.chunks };
     // A trained model that calls again is polling.
     const repeatsBlindly = this.template?.traits.toolSupport === "generic" && plan.answer !== "none";
     const job = {
@@ -168,13 +162,13 @@ export class ChatModel {
       reasoningBudget: request.reasoning?.budgetTokens,
       answered: repeatsBlindly ? prompt.answered : [],
       isNewTurn: source.startsNewTurn,
+      layout,
     };
     return (sampling) => {
-      let { promptTokens, events } = this.#accept({ ...request, sampling }, tokens, extras, job, signal);
-      if (isShared && this.template?.traits.reasoning)
-        events = this.#idle.after(events, request.scope ?? "", { source, text: prompt.text });
+      const run = this.#accept({ ...request, sampling }, tokens, extras, job, signal);
+      let events: Accepted["events"] = isShared ? this.#idle.after(run, source) : run.events();
       if (prefill.length > 0) events = unlessEmpty(events, async () => (await newTurn())(sampling).events);
-      return { promptTokens, events };
+      return { promptTokens: run.promptTokens, events };
     };
   }
 
@@ -189,7 +183,8 @@ export class ChatModel {
     if (tokens.length === 0) throw invalidField("prompt", "must not be empty");
     this.#checkRoom(tokens.length);
     const job = { plan: compiled?.plan ?? PLAIN_TEXT, prefill: [] };
-    return this.#accept(request, tokens, { grammar: compiled?.grammar }, job, signal);
+    const run = this.#accept(request, tokens, { grammar: compiled?.grammar }, job, signal);
+    return { promptTokens: run.promptTokens, events: run.events() };
   }
 
   async countTokens(request: ChatRequest, signal?: AbortSignal): Promise<number> {
@@ -303,10 +298,9 @@ export class ChatModel {
     extras: Partial<ReplyJob["request"]>,
     job: Omit<ReplyJob, "request" | "stop">,
     signal: AbortSignal | undefined,
-  ): Accepted {
+  ): ReplyRun {
     this.#idle.giveWay();
     const { facts } = this.engine;
-    const promptTokens = prompt.length + job.prefill.length;
     const generate = {
       ...extras,
       prompt,
@@ -315,7 +309,6 @@ export class ChatModel {
       sampling: resolveSampling(request.sampling, facts),
       topLogprobs: request.topLogprobs ?? -1,
     };
-    const run = new ReplyRun(this.engine, { ...job, request: generate, stop: request.stop ?? [] }, signal);
-    return { promptTokens, events: run.events() };
+    return new ReplyRun(this.engine, { ...job, request: generate, stop: request.stop ?? [] }, signal);
   }
 }

@@ -1,9 +1,11 @@
+import type { Chunk } from "../engine/addon.js";
 import type { Engine } from "../engine/engine.js";
 import { jsonText } from "../json.js";
-import type { PromptSource, SplitText } from "./compose/renderer.js";
+import type { Landmark } from "./compose/outline.js";
+import type { PromptSource, RenderedPrompt, SplitText } from "./compose/renderer.js";
 import { paragraphs } from "./history.js";
 import type { SchemaSource } from "./schema/source.js";
-import type { ChatRequest, Message, Tool } from "./types.js";
+import type { ChatRequest, Message, PromptPart, Tool } from "./types.js";
 
 export type OfferedTool = Tool & { schema: SchemaSource };
 
@@ -53,8 +55,25 @@ export function tokenizePrompt(engine: Engine, { spans }: SplitText): Promise<In
   return engine.tokenize(spans[0] === opening[0] ? spans : [...opening, ...spans]);
 }
 
-/** How many of a prompt's `tokens` lie within `text`, which it starts with. */
-export function tokensOfStart({ vocabulary, facts }: Engine, text: string, tokens: Int32Array): number {
-  const opening = Array.from(facts.opening, (token) => vocabulary.text(token)).join("");
-  return vocabulary.tokensWithin(text.startsWith(opening) ? text : opening + text, tokens.subarray(0, -1));
+/** A rendered prompt's landmarks, counted in its tokens. */
+export class Layout {
+  readonly #landmarks: Landmark[];
+
+  constructor({ vocabulary, facts }: Engine, { text, landmarks }: RenderedPrompt, tokens: Int32Array) {
+    const opening = Array.from(facts.opening, (token) => vocabulary.text(token)).join("");
+    const added = text.startsWith(opening) ? "" : opening;
+    const offsets = landmarks.map(({ at }) => added.length + at);
+    const counts = vocabulary.tokensBefore(added + text, tokens, offsets);
+    this.#landmarks = landmarks.map((landmark, i) => ({ ...landmark, at: counts[i] ?? 0 }));
+  }
+
+  get chunks(): Chunk[] {
+    return this.#landmarks.flatMap(({ at, chunk }) =>
+      chunk ? { end: at, isStable: chunk === "stable" } : [],
+    );
+  }
+
+  partAt(token: number): PromptPart {
+    return this.#landmarks.findLast(({ at, part }) => part && at <= token)?.part ?? { part: "template" };
+  }
 }

@@ -8,6 +8,7 @@ import { callLeads } from "./dialects/dialect.js";
 import { callLikeTokens } from "./dialects/openers.js";
 import { ReplyParser } from "./parser.js";
 import type { ReplyPlan } from "./plan.js";
+import type { Layout } from "./prompt.js";
 import type { CallText } from "./repeats.js";
 import { DigitRun, decodedStart, TokenDecoder } from "./text-stream.js";
 import type { ChatEvent, Logprob, Timings, TokenLogprob, Usage } from "./types.js";
@@ -36,6 +37,7 @@ export interface ReplyJob {
   /** Calls that are not worth making again. */
   answered?: CallText[] | undefined;
   isNewTurn?: boolean | undefined;
+  layout?: Layout | undefined;
 }
 
 function logprobOf(vocabulary: Vocabulary, token: number, { logprob, top }: NativeLogprobs): Logprob {
@@ -66,7 +68,6 @@ export class ReplyRun {
     draftedTokens: 0,
     acceptedTokens: 0,
     retries: 0,
-    divergedAt: 0,
   };
   #kept: number[];
   /** What the next pass should not start with. */
@@ -80,13 +81,22 @@ export class ReplyRun {
 
   constructor(
     private readonly engine: Pick<Engine, "vocabulary" | "generate" | "tokenizeContinuation" | "facts">,
-    private readonly job: ReplyJob,
+    readonly job: ReplyJob,
     private readonly signal: AbortSignal | undefined,
   ) {
     this.#assembler = new Assembler(job.plan, job.stop, job.answered ?? []);
     this.#kept = [...job.prefill];
     const promptTokens = job.request.prompt.length + job.prefill.length;
     this.#usage = { promptTokens, cachedTokens: 0, completionTokens: 0, reasoningTokens: 0 };
+  }
+
+  get promptTokens(): number {
+    return this.#usage.promptTokens;
+  }
+
+  /** The reply's tokens so far, as the model wrote them. */
+  get written(): readonly number[] {
+    return this.#kept;
   }
 
   async *events(): AsyncGenerator<ChatEvent> {
@@ -250,7 +260,11 @@ export class ReplyRun {
       Object.assign(timings, {
         queueMs: tally.queueMs,
         promptMs: tally.promptMs,
-        divergedAt: tally.diverged,
+        cacheMiss: tally.miss && {
+          reason: tally.miss,
+          token: tally.missedAt,
+          ...this.job.layout?.partAt(tally.missedAt),
+        },
       });
     } else {
       timings.predictedMs += tally.queueMs + tally.promptMs;

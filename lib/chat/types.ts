@@ -1,4 +1,4 @@
-import type { Sampling } from "../engine/addon.js";
+import type { MissReason, Sampling } from "../engine/addon.js";
 
 /** Messages as a protocol hands them over. `normalizeHistory` makes them fit for a template. */
 export type Message =
@@ -96,6 +96,15 @@ export interface Usage {
   reasoningTokens: number;
 }
 
+/** Which of a request's parts some text of its prompt came from. */
+export type PromptPart =
+  | { part: "template" | "system" }
+  | { part: "tool"; index: number }
+  | { part: "message"; index: number; role: Message["role"] };
+
+/** Why a prompt was not cached past `token`. It holds none of the prompt's text. */
+export type CacheMiss = { reason: MissReason; token: number } & Partial<PromptPart>;
+
 export interface Timings {
   queueMs: number;
   promptMs: number;
@@ -105,8 +114,7 @@ export interface Timings {
   acceptedTokens: number;
   /** How often a call or an answer failed its schema and was sampled again. */
   retries: number;
-  /** The token at which the prompt left the closest cached one, or 0. */
-  divergedAt: number;
+  cacheMiss?: CacheMiss | undefined;
 }
 
 export interface Done {

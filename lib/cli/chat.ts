@@ -67,7 +67,7 @@ export async function chat(flags: ChatFlags): Promise<void> {
   if (flags.resume && !resumed) throw new LlamaloopError("not_found", "no conversation has been saved yet");
   const saved = resumed ? await readConversation(resumed) : undefined;
   const named = flags.model ?? saved?.model;
-  const model = await loadForCommand({ ...flags, model: named });
+  const model = await loadForCommand({ cacheConversations: flags.save, ...flags, model: named });
   // So that it resumes from any folder.
   const source = named && existsSync(named) ? resolve(named) : (named ?? model.info.name);
 

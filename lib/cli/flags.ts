@@ -45,7 +45,7 @@ export function repeatable(flags: string, description: string): Option {
 }
 
 export interface ModelFlags
-  extends Pick<ModelOptions, "pool" | "threads" | "gpu" | "kernels" | "chatTemplate"> {
+  extends Pick<ModelOptions, "pool" | "threads" | "gpu" | "kernels" | "chatTemplate" | "cacheConversations"> {
   ctx?: number;
   levers?: "auto" | "stock";
   ramCache?: number;
@@ -69,9 +69,10 @@ export function modelFlags(command: Command): Command {
       ]),
     )
     .addOption(
-      count("--ram-cache <MiB>", "for idle prefixes (default: an eighth of memory, at most 8192)", 0),
+      count("--ram-cache <MiB>", "for idle conversations (default: an eighth of memory, at most 8192)", 0),
     )
-    .addOption(count("--disk-cache <MiB>", "for system-and-tools prefixes (default: 4096)", 0));
+    .addOption(count("--disk-cache <MiB>", "for system-and-tools prefixes (default: 4096)", 0))
+    .addOption(flag("--cache-conversations", "keep conversations in the disk cache too"));
 }
 
 export function modelOptions({
@@ -84,6 +85,7 @@ export function modelOptions({
   chatTemplate,
   ramCache,
   diskCache,
+  cacheConversations,
 }: ModelFlags): ModelOptions {
   return {
     context: ctx,
@@ -95,6 +97,7 @@ export function modelOptions({
     chatTemplate,
     ramCacheMib: ramCache,
     diskCacheMib: diskCache,
+    cacheConversations,
   };
 }
 

@@ -66,8 +66,13 @@ export async function serve(flags: ServeFlags): Promise<void> {
   }
   if (!/^[a-z0-9-]{0,32}$/i.test(flags.replica ?? ""))
     throw invalidField("--replica", "expected up to 32 letters, digits or hyphens");
+  const logger = pino(
+    { level: flags.logLevel, base: null, formatters: { level: (level) => ({ level }) } },
+    destination({ dest: 2, sync: false }),
+  );
   const pool = new ModelPool({
     ...modelOptions(flags),
+    onNotice: (line) => logger.error(line),
     keepAliveMs: flags.keepAlive,
     memoryMib: flags.memory,
   });
@@ -78,10 +83,7 @@ export async function serve(flags: ServeFlags): Promise<void> {
     maxQueue: flags.maxQueue,
     maxBodyMib: flags.maxBody,
     replica: flags.replica,
-    logger: pino(
-      { level: flags.logLevel, base: null, formatters: { level: (level) => ({ level }) } },
-      destination({ dest: 2, sync: false }),
-    ),
+    logger,
   });
   const server = await Server.listen(service, flags);
   console.log(`Listening on ${server.url}`);

@@ -29,7 +29,6 @@ export interface ModelFacts {
   infill: Int32Array;
   contextTokens: number;
   poolTokens: number;
-  canRewind: boolean;
   gpuLayers: number;
   parameters: number;
   quantization: string;
@@ -62,26 +61,34 @@ export type GrammarFit = "whole" | "prefix" | "none";
 /** A token id that the template asked for, or text that never yields a reserved token. */
 export type Span = number | string;
 
+/** A part of a prompt, which ends after `end` tokens. A stable one holds nothing of a conversation. */
+export interface Chunk {
+  end: number;
+  isStable: boolean;
+}
+
+export type MissReason = "changed" | "evicted" | "no_checkpoint";
+
 /** native/engine/request.h explains the fields of this and of `Update`. */
 export interface NativeRequest {
   id: number;
   scope: string;
+  cacheKey: string;
   prompt: Int32Array;
+  chunks: Chunk[];
   maxTokens: number;
   sampling: Sampling;
   avoidedFirst: Int32Array;
   topLogprobs: number;
   grammar: Grammar | undefined;
   replayed: number;
-  checkpoints: number[];
-  stablePrefix: number;
-  stablePrefixIsStored: boolean;
   draftHints: Int32Array;
 }
 
 export interface Tally {
   cached: number;
-  diverged: number;
+  miss?: MissReason;
+  missedAt: number;
   forced: number;
   drafted: number;
   accepted: number;
@@ -99,8 +106,6 @@ export interface Update {
   id: number;
   tokens: number[];
   logprobs?: NativeLogprobs[];
-  wantsStoredPrefix?: true;
-  prefixToStore?: Buffer;
   finish?: "stop" | "length" | "cancelled" | "error";
   error?: string;
   grammarIsAtFault?: boolean;
@@ -122,6 +127,12 @@ export interface Levers {
   ramBytes: number;
 }
 
+export interface DiskOptions {
+  diskFolder: string;
+  diskBytes: number;
+  keepsConversations: boolean;
+}
+
 export interface NativeModelOptions {
   path: string;
   context: number;
@@ -134,7 +145,10 @@ export interface NativeModelOptions {
 
 export interface NativeModel {
   load(options: NativeModelOptions, onProgress?: (fraction: number) => void): Promise<ModelFacts>;
-  start(options: Levers & { reserved: Int32Array }, onUpdates: (updates: Update[]) => void): void;
+  start(
+    options: Levers & DiskOptions & { reserved: Int32Array },
+    listener: (updates: Update[], diskFailure?: string) => void,
+  ): void;
   tokenize(spans: Span[], continues: boolean): Promise<Int32Array>;
   encode(inputs: Int32Array[]): Promise<Float32Array[]>;
   compile(lark: string): Promise<Grammar>;
@@ -142,12 +156,10 @@ export interface NativeModel {
   submit(request: NativeRequest): void;
   cancel(id: number): void;
   acknowledge(id: number, tokensRead: number): void;
-  /** An empty array says that the prefix could not be read. */
-  supplyPrefix(id: number, state: Uint8Array): Promise<void>;
   keepAlive(on: boolean): void;
   currentLoad(): EngineLoad;
   close(): Promise<void>;
-  /** Blocks for what is left of the current step, and while the memory is freed. */
+  /** Blocks for what is left of the current step, for the disk cache, and while the memory is freed. */
   closeNow(): void;
 }
 

@@ -1,4 +1,5 @@
 import { LlamaloopError, messageOf } from "../errors.js";
+import { inHome } from "../home.js";
 import { Queue } from "../queue.js";
 import {
   type EngineLoad,
@@ -14,14 +15,13 @@ import {
   type Span,
   type Update,
 } from "./addon.js";
+import { modelFingerprint } from "./fingerprint.js";
 import { defaultThreads, usableMemory } from "./machine.js";
-import { modelFingerprint, PrefixFiles, type PrefixIdentity } from "./prefix-files.js";
 import { Vocabulary } from "./vocabulary.js";
 
 const MIB = 1 << 20;
 /** A quarter of the engine's read-ahead, so that a reader that keeps up never pauses its sequence. */
 const ACKNOWLEDGE_TOKENS = 256;
-const SHORTEST_STORED_PREFIX = 128;
 
 export interface EngineOptions {
   /** One conversation's room in tokens. By default it is fitted to the model and the machine. */
@@ -36,6 +36,10 @@ export interface EngineOptions {
   levers?: "auto" | "stock" | Partial<Omit<Levers, "ramBytes">> | undefined;
   ramCacheMib?: number | undefined;
   diskCacheMib?: number | undefined;
+  /** Also keeps conversations in the disk cache, where otherwise only system texts and tools go. */
+  cacheConversations?: boolean | undefined;
+  /** Told what went otherwise than asked, without failing. By default that is a process warning. */
+  onNotice?: ((line: string) => void) | undefined;
 }
 
 export interface LoadControls {
@@ -47,7 +51,7 @@ export interface LoadControls {
 }
 
 export type GenerateRequest = Pick<NativeRequest, "scope" | "prompt" | "maxTokens" | "sampling"> &
-  Partial<Omit<NativeRequest, "id" | "stablePrefixIsStored">> & {
+  Partial<Omit<NativeRequest, "id" | "cacheKey">> & {
     /** Such work does not keep the process alive. */
     isBackground?: boolean;
   };
@@ -61,9 +65,6 @@ export interface Generation extends AsyncIterable<Update> {
 interface Active {
   updates: Queue<Update>;
   isBackground: boolean | undefined;
-  prefix?: PrefixIdentity | undefined;
-  /** Set while this request is the one that will write its prefix. */
-  claim?: string | undefined;
 }
 
 const openModels = new Set<NativeModel>();
@@ -100,8 +101,8 @@ export class Engine {
   readonly vocabulary: Vocabulary;
   readonly levers: Levers;
   readonly #active = new Map<number, Active>();
-  readonly #claims = new Set<string>();
-  readonly #files: PrefixFiles | undefined;
+  /** All that cached cells depend on, besides their tokens. llama.cpp itself checks almost none of it. */
+  readonly #identity: string;
   #nextId = 0;
   #isClosed = false;
 
@@ -111,16 +112,11 @@ export class Engine {
     readonly runtime: Runtime,
     readonly threads: number,
     readonly fingerprint: string,
-    options: EngineOptions,
+    private readonly options: EngineOptions,
   ) {
     this.vocabulary = new Vocabulary(facts);
     this.levers = leversOf(options);
-    const diskBytes = (options.diskCacheMib ?? 4096) * MIB;
-    const settings = `llama.cpp ${runtime.llamaCpp} f16 kernels:${runtime.kernels} gpu:${facts.gpuLayers > 0}`;
-    // A prefix is restored through the RAM cache.
-    if (this.levers.reuse === "shared" && diskBytes > 0 && this.levers.ramBytes > 0) {
-      this.#files = new PrefixFiles(fingerprint, settings, diskBytes);
-    }
+    this.#identity = `${fingerprint} llama.cpp ${runtime.llamaCpp} f16 kernels:${runtime.kernels} gpu:${facts.gpuLayers > 0}`;
   }
 
   /** Loads off the event loop. Call `start` next. */
@@ -167,9 +163,19 @@ export class Engine {
 
   /** Starts the engine's thread. Added tokens that occur in `markup` become reserved. */
   start(markup: string): void {
-    this.model.start({ ...this.levers, reserved: this.vocabulary.reserve(markup) }, (updates) => {
-      for (const update of updates) this.#receive(update);
-    });
+    const { diskCacheMib = 4096, cacheConversations = false, onNotice = process.emitWarning } = this.options;
+    const disk = {
+      diskFolder: inHome("prefixes"),
+      diskBytes: Math.floor(diskCacheMib * MIB),
+      keepsConversations: cacheConversations,
+    };
+    this.model.start(
+      { ...this.levers, ...disk, reserved: this.vocabulary.reserve(markup) },
+      (updates, diskFailure) => {
+        if (diskFailure) onNotice(`The disk cache in ${disk.diskFolder} cannot be written: ${diskFailure}`);
+        for (const update of updates) this.#receive(update);
+      },
+    );
   }
 
   async tokenize(spans: Span[]): Promise<Int32Array> {
@@ -206,14 +212,13 @@ export class Engine {
     };
   }
 
-  /** Running requests fail. Prefixes on their way to disk get there. */
+  /** Running requests fail. What belongs in the disk cache gets there. */
   async close(): Promise<void> {
     this.#isClosed = true;
     for (const { updates } of this.#active.values())
       updates.end(new LlamaloopError("unavailable", "the model was closed"));
     await this.model.close();
     openModels.delete(this.model);
-    await this.#files?.flush();
   }
 
   #open(): NativeModel {
@@ -229,10 +234,10 @@ export class Engine {
       topLogprobs: -1,
       grammar: undefined,
       replayed: 0,
-      checkpoints: [],
+      chunks: [],
       draftHints: new Int32Array(),
       ...request,
-      ...this.#planStorage(request, active),
+      cacheKey: `${this.#identity} ${request.scope}`,
       id,
     });
     this.#active.set(id, active);
@@ -260,41 +265,11 @@ export class Engine {
     }
   }
 
-  /** Of requests that arrive together with a new prefix, only the first copies it out. */
-  #planStorage(
-    request: GenerateRequest,
-    active: Active,
-  ): Pick<NativeRequest, "stablePrefix" | "stablePrefixIsStored"> {
-    const { stablePrefix = 0 } = request;
-    const none = { stablePrefix: 0, stablePrefixIsStored: false };
-    if (!this.#files || stablePrefix < SHORTEST_STORED_PREFIX) return none;
-    active.prefix = this.#files.identify(request.scope, request.prompt.subarray(0, stablePrefix));
-    if (this.#files.has(active.prefix)) return { stablePrefix, stablePrefixIsStored: true };
-    const claim = this.#files.path(active.prefix);
-    if (this.#claims.has(claim)) return none;
-    this.#claims.add(claim);
-    active.claim = claim;
-    return { stablePrefix, stablePrefixIsStored: false };
-  }
-
   #receive(update: Update): void {
     const active = this.#active.get(update.id);
     if (!active) return;
-    const { prefix, claim = "" } = active;
-    const files = this.#files;
-    if (update.wantsStoredPrefix && prefix) {
-      void files?.read(prefix).then((state) => this.model.supplyPrefix(update.id, state));
-    }
-    if (update.prefixToStore && prefix) {
-      // The claim outlives a failed write, so a full disk is not copied to at every request.
-      void files
-        ?.write(prefix, update.prefixToStore)
-        .then(() => files.has(prefix) && this.#claims.delete(claim));
-      active.claim = undefined;
-    }
-    if (update.tokens.length > 0 || update.finish) active.updates.push(update);
+    active.updates.push(update);
     if (!update.finish) return;
-    if (active.claim) this.#claims.delete(active.claim);
     active.updates.end();
     this.#active.delete(update.id);
     this.model.keepAlive([...this.#active.values()].some(({ isBackground }) => !isBackground));

@@ -122,21 +122,31 @@ export class Vocabulary {
     return text.search(this.#firstCharacters) >= 0;
   }
 
-  /** How many of the first `tokens` lie within `text`. A tokenizer may add or drop whitespace. */
-  tokensWithin(text: string, tokens: Int32Array): number {
-    const [wanted, offsets] = [Buffer.from(text), this.facts.pieceOffsets];
+  /** For each ascending offset in `text`, how many of its `tokens` lie before it. A tokenizer may add or drop whitespace. */
+  tokensBefore(text: string, tokens: Int32Array, offsets: number[]): number[] {
+    const [wanted, pieces] = [Buffer.from(text), this.facts.pieceOffsets];
     const isSpace = (byte = 255): boolean => byte <= 32;
-    let at = 0;
-    const outside = tokens.findIndex((token) => {
-      for (let i = offsets[token] ?? 0, end = offsets[token + 1] ?? 0; i < end; i++) {
+    /** Where `token` ends if it starts `at` that byte; Infinity if it is not there. */
+    const past = (token: number, start: number): number => {
+      let at = start;
+      for (let i = pieces[token] ?? 0, end = pieces[token + 1] ?? 0; i < end; i++) {
         const byte = this.#bytes[i];
         while (!isSpace(byte) && isSpace(wanted[at])) at++;
         if (byte === wanted[at]) at++;
-        else if (!isSpace(byte) || at === wanted.length) return true;
+        else if (!isSpace(byte)) return Infinity;
       }
-      return false;
+      return at;
+    };
+    let [count, at, limit] = [0, 0, 0];
+    return offsets.map((offset, i) => {
+      limit += Buffer.byteLength(text.slice(offsets[i - 1] ?? 0, offset));
+      for (; count < tokens.length; count++) {
+        const end = past(tokens[count] ?? 0, at);
+        if (end > limit) break;
+        at = end;
+      }
+      return count;
     });
-    return outside < 0 ? tokens.length : outside;
   }
 
   /** Trusted text as reserved tokens and the text between them. */

@@ -210,9 +210,9 @@ export class Service {
         ...done.usage,
         ms: Math.round(performance.now() - arrived),
       });
-      const { divergedAt } = done.timings;
-      if (divergedAt > 0)
-        this.log.debug({ id: call.id, divergedAt, promptTokens: done.usage.promptTokens }, "cache miss");
+      const { cacheMiss } = done.timings;
+      const { promptTokens, cachedTokens } = done.usage;
+      if (cacheMiss) this.log.debug({ id: call.id, ...cacheMiss, promptTokens, cachedTokens }, "cache miss");
     };
     return (event) => {
       if (event.type === "done") return finish(event);

@@ -26,7 +26,9 @@ Sampling sampling_from(const Napi::Object& from) {
 Napi::Object js_tally(Napi::Env env, const Tally& tally) {
   Napi::Object out = Napi::Object::New(env);
   out["cached"] = double(tally.cached);
-  out["diverged"] = double(tally.diverged);
+  static constexpr const char* kMissNames[] = {"", "changed", "evicted", "no_checkpoint"};
+  if (tally.miss != Miss::kNone) out["miss"] = kMissNames[static_cast<int>(tally.miss)];
+  out["missedAt"] = double(tally.missed_at);
   out["forced"] = double(tally.forced);
   out["drafted"] = double(tally.drafted);
   out["accepted"] = double(tally.accepted);
@@ -56,6 +58,7 @@ Request request_from(const Napi::Object& from) {
   Request request;
   request.id = number<RequestId>(from, "id");
   request.scope = text(from, "scope");
+  request.cache_key = text(from, "cacheKey");
   request.prompt = elements<Token>(from.Get("prompt"));
   request.max_tokens = number<size_t>(from, "maxTokens");
   request.sampling = sampling_from(from.Get("sampling").As<Napi::Object>());
@@ -63,11 +66,10 @@ Request request_from(const Napi::Object& from) {
   request.top_logprobs = number<int>(from, "topLogprobs");
   if (from.Get("grammar").IsExternal()) request.grammar = grammar_of(from.Get("grammar"));
   request.replayed = number<size_t>(from, "replayed");
-  request.checkpoints = list(from.Get("checkpoints"), [](const Napi::Value& at) {
-    return size_t{at.As<Napi::Number>().Uint32Value()};
+  request.chunks = list(from.Get("chunks"), [](const Napi::Value& entry) {
+    const auto chunk = entry.As<Napi::Object>();
+    return Chunk{number<size_t>(chunk, "end"), flag(chunk, "isStable")};
   });
-  request.stable_prefix = number<size_t>(from, "stablePrefix");
-  request.stable_prefix_is_stored = flag(from, "stablePrefixIsStored");
   request.draft_hints = elements<Token>(from.Get("draftHints"));
   return request;
 }
@@ -80,12 +82,6 @@ Napi::Object js_update(Napi::Env env, const Update& update) {
   if (!update.logprobs.empty()) {
     out["logprobs"] =
         js_array(env, update.logprobs, [&](const Logprobs& item) { return js_logprobs(env, item); });
-  }
-  if (update.wants_stored_prefix) out["wantsStoredPrefix"] = true;
-  // A larger state fits none of Node's buffers.
-  if (const auto& state = update.prefix_to_store; state && state->size <= UINT32_MAX) {
-    out["prefixToStore"] = Napi::Buffer<uint8_t>::NewOrCopy(env, state->bytes.get(), state->size,
-                                                            [state](Napi::Env, uint8_t*) {});
   }
   if (update.finish) {
     out["finish"] = kFinishNames[static_cast<int>(*update.finish)];
@@ -121,7 +117,6 @@ Napi::Object js_model_facts(Napi::Env env, const Model& model, const Vocabulary&
                               llama_vocab_fim_mid(model.vocab())});
   out["contextTokens"] = model.context_tokens;
   out["poolTokens"] = model.pool_tokens;
-  out["canRewind"] = model.rewind == Rewind::kAnywhere;
   out["gpuLayers"] = model.gpu_layers;
   const Footprint& footprint = model.footprint;
   out["kind"] = model.kind == ModelKind::kText     ? "text"

@@ -1,5 +1,4 @@
 #include <atomic>
-#include <cstring>
 #include <mutex>
 #include <utility>
 
@@ -54,7 +53,6 @@ class ModelHandle : public Napi::ObjectWrap<ModelHandle> {
          InstanceMethod<&ModelHandle::compile>("compile"), InstanceMethod<&ModelHandle::fit>("fit"),
          InstanceMethod<&ModelHandle::submit>("submit"), InstanceMethod<&ModelHandle::cancel>("cancel"),
          InstanceMethod<&ModelHandle::acknowledge>("acknowledge"),
-         InstanceMethod<&ModelHandle::supply_prefix>("supplyPrefix"),
          InstanceMethod<&ModelHandle::keep_alive>("keepAlive"),
          InstanceMethod<&ModelHandle::current_load>("currentLoad"),
          InstanceMethod<&ModelHandle::close>("close"), InstanceMethod<&ModelHandle::close_now>("closeNow")});
@@ -88,10 +86,19 @@ class ModelHandle : public Napi::ObjectWrap<ModelHandle> {
     loaded()->vocabulary.reserve(elements<Token>(from.Get("reserved")));
     if (loaded_->model.kind != ModelKind::kText || !loaded_->model.context()) return;
     const std::string reuse = text(from, "reuse");
+    const auto report_disk_failure = [this](const std::string& reason) {
+      updates_.NonBlockingCall([reason](Napi::Env env, Napi::Function listener) {
+        listener.Call({Napi::Array::New(env), Napi::String::New(env, reason)});
+      });
+    };
     const Levers levers{reuse == "shared" ? Reuse::kShared
                         : reuse == "own"  ? Reuse::kOwn
                                           : Reuse::kNone,
-                        flag(from, "forcedTokens"), flag(from, "drafts"), number<size_t>(from, "ramBytes")};
+                        flag(from, "forcedTokens"),
+                        flag(from, "drafts"),
+                        number<size_t>(from, "ramBytes"),
+                        {text(from, "diskFolder"), number<uint64_t>(from, "diskBytes"),
+                         flag(from, "keepsConversations"), report_disk_failure}};
     updates_ = Napi::ThreadSafeFunction::New(info.Env(), info[1].As<Napi::Function>(), "llamaloop", 0, 1);
     updates_.Unref(info.Env());
     // Hooks run in reverse order, so the thread is joined before Node destroys the function it calls.
@@ -175,23 +182,6 @@ class ModelHandle : public Napi::ObjectWrap<ModelHandle> {
   void acknowledge(const Napi::CallbackInfo& info) {
     const size_t read = info[1].As<Napi::Number>().Uint32Value();
     post_for_request(info[0], [read](Stepper& stepper, RequestId id) { stepper.acknowledge(id, read); });
-  }
-
-  // Takes the bytes off the event loop: they can be gigabytes. The caller leaves them alone meanwhile.
-  Napi::Value supply_prefix(const Napi::CallbackInfo& info) {
-    const auto bytes = info[1].As<Napi::Uint8Array>();
-    return in_background(
-        info.Env(),
-        [data = bytes.Data(), size = bytes.ElementLength()](const auto&) {
-          const auto state = size > 0 ? std::make_shared<State>(size) : nullptr;
-          if (state) std::memcpy(state->bytes.get(), data, size);
-          return state;
-        },
-        [this, pinned = pin(bytes), self = pin(Value()), id = info[0].As<Napi::Number>().Uint32Value()](
-            Napi::Env env, auto state) {
-          if (engine_) engine_->post([=](Stepper& stepper) { stepper.supply_prefix(id, state); });
-          return env.Undefined();
-        });
   }
 
   void keep_alive(const Napi::CallbackInfo& info) {

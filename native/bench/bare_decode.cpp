@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "engine/kv.h"
+#include "engine/cache/kv.h"
 #include "engine/runtime.h"
 #include "engine/sampler.h"
 

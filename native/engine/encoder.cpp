@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "engine/batch.h"
-#include "engine/kv.h"
+#include "engine/cache/kv.h"
 
 namespace llamaloop {
 namespace {

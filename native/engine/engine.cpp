@@ -36,12 +36,25 @@ void Engine::run() {
       commands.swap(commands_);
       is_closing = closing_;
     }
-    for (const Command& command : commands) command(stepper_);
-    if (is_closing) stepper_.cancel_all();
-    // Cancelled requests give up their slots before the step, which may be long.
-    if (is_closing || !commands.empty()) publish();
-    is_busy = stepper_.step();
-    is_busy |= publish();
+    // What fails outside any one request's work ends those that are running, and not the process.
+    const auto guarded = [&](const auto& work) {
+      try {
+        work();
+      } catch (const std::exception& error) {
+        stepper_.finish_all(Finish::kError, error.what());
+        is_busy = publish();
+      }
+    };
+    for (const Command& command : commands) guarded([&] { command(stepper_); });
+    guarded([&] {
+      if (is_closing) stepper_.finish_all(Finish::kCancelled);
+      // Cancelled requests give up their slots before the step, which may be long.
+      if (is_closing || !commands.empty()) publish();
+      is_busy = stepper_.step();
+      is_busy |= publish();
+      is_busy |= stepper_.tidy();
+      if (is_closing) stepper_.flush();
+    });
   }
 }
 

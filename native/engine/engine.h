@@ -17,7 +17,7 @@ class Engine {
   using Listener = std::function<void(std::vector<Update>)>;
 
   Engine(const Model& model, const Vocabulary& vocabulary, const Levers& levers, Listener listener);
-  // Cancels what is running, reports that, and joins the thread.
+  // Cancels what is running, reports that, writes what belongs on disk, and joins the thread.
   ~Engine();
 
   void post(Command command);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 #include <stdexcept>
 
 #include "engine/runtime.h"
@@ -13,22 +14,28 @@
 namespace llamaloop {
 namespace {
 
-constexpr int kLargestDefaultContext = 32768;
+constexpr int kLargestDefaultContext = 131072;
 constexpr int kSmallestDefaultContext = 4096;
 constexpr int kLongestDefaultInput = 2048;
 constexpr uint64_t kGpuWorkspaceBytes = 1024ull << 20;
 
-// A size may be one number, or one for each layer; then this is the largest.
-uint32_t read_size(const gguf_context* header, const std::string& key, uint32_t absent = 0) {
+// A size may be one number, or one for each layer.
+std::vector<uint32_t> read_sizes(const gguf_context* header, const std::string& key, uint32_t absent) {
   const int64_t id = gguf_find_key(header, key.c_str());
-  if (id < 0) return absent;
+  if (id < 0) return {absent};
   const gguf_type type = gguf_get_kv_type(header, id);
-  if (type == GGUF_TYPE_UINT32) return gguf_get_val_u32(header, id);
-  if (type != GGUF_TYPE_ARRAY || gguf_get_arr_n(header, id) == 0) return absent;
+  if (type == GGUF_TYPE_UINT32) return {gguf_get_val_u32(header, id)};
+  if (type != GGUF_TYPE_ARRAY || gguf_get_arr_n(header, id) == 0) return {absent};
   const gguf_type element = gguf_get_arr_type(header, id);
-  if (element != GGUF_TYPE_UINT32 && element != GGUF_TYPE_INT32) return absent;
+  if (element != GGUF_TYPE_UINT32 && element != GGUF_TYPE_INT32) return {absent};
   const auto* sizes = static_cast<const uint32_t*>(gguf_get_arr_data(header, id));
-  return *std::max_element(sizes, sizes + gguf_get_arr_n(header, id));
+  return {sizes, sizes + gguf_get_arr_n(header, id)};
+}
+
+// The largest of them.
+uint32_t read_size(const gguf_context* header, const std::string& key, uint32_t absent = 0) {
+  const std::vector<uint32_t> sizes = read_sizes(header, key, absent);
+  return *std::max_element(sizes.begin(), sizes.end());
 }
 
 using Header = Owned<gguf_context, gguf_free>;
@@ -107,8 +114,13 @@ Footprint read_footprint(const std::string& path) {
   footprint.file_type = read_size(header, "general.file_type", LLAMA_FTYPE_GUESSED);
   footprint.layers = read_size(header, prefix + "block_count");
   footprint.trained_context = read_size(header, prefix + "context_length", kSmallestDefaultContext);
-  footprint.cache_bytes_per_token = cell * read_size(header, prefix + "attention.head_count_kv", heads) *
-                                    footprint.layers * sizeof(uint16_t);
+  // A hybrid gives its recurrent layers no heads, or says how often a layer attends.
+  const std::vector<uint32_t> by_layer = read_sizes(header, prefix + "attention.head_count_kv", heads);
+  const uint32_t interval = std::max(1u, read_size(header, prefix + "full_attention_interval"));
+  const uint64_t all_heads = by_layer.size() > 1
+                                 ? std::accumulate(by_layer.begin(), by_layer.end(), uint64_t{0})
+                                 : uint64_t{by_layer[0]} * (footprint.layers / interval);
+  footprint.cache_bytes_per_token = cell * all_heads * sizeof(uint16_t);
   return footprint;
 }
 
@@ -119,12 +131,14 @@ Fit fit_model(const Footprint& model, int context, uint64_t host_bytes, uint64_t
     // An input is one batch, and positions past the trained ones would abort.
     context = std::min(context ? context : kLongestDefaultInput, model.trained_context);
   } else if (context == 0) {
-    // Every layer on the GPU is worth more than a long context. In RAM, leave half of what is spare.
+    // Every layer on the GPU is worth more than a long context. In RAM, cells take memory only once they
+    // are used, and a full pool leaves a quarter of what is spare.
     const uint64_t spare = host_bytes - std::min(host_bytes, model.weight_bytes);
     const uint64_t room =
-        needs(kSmallestDefaultContext) <= gpu_room ? gpu_room : model.weight_bytes + spare / 2;
+        needs(kSmallestDefaultContext) <= gpu_room ? gpu_room : model.weight_bytes + spare / 4 * 3;
     context = std::min(model.trained_context, kLargestDefaultContext);
-    while (context > kSmallestDefaultContext && needs(context) > room) context /= 2;
+    while (context > kSmallestDefaultContext && needs(context) > room)
+      context = (context - 1) / kSmallestDefaultContext * kSmallestDefaultContext;
   }
   const int parts = model.layers + 1;  // llama.cpp counts the output as a layer
   const uint64_t part_bytes = needs(context) / parts + 1;

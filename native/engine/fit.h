@@ -13,7 +13,7 @@ struct Footprint {
   uint64_t parameters = 0;
   uint32_t file_type = 0;
   uint64_t weight_bytes = 0;
-  uint64_t cache_bytes_per_token = 0;  // an upper bound for sliding-window and hybrid models
+  uint64_t cache_bytes_per_token = 0;  // an upper bound for sliding-window models
   int layers = 0;
   int trained_context = 0;
 };

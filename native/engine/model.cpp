@@ -5,6 +5,7 @@
 
 #include "engine/runtime.h"
 #include "kernels/kernels.h"
+#include "kernels/pages.h"
 
 namespace llamaloop {
 namespace {
@@ -22,9 +23,14 @@ uint64_t free_gpu_bytes() {
   return discrete ? discrete : integrated;
 }
 
-Rewind rewind_of(const llama_model* weights) {
-  if (llama_model_is_recurrent(weights) || llama_model_is_hybrid(weights)) return Rewind::kNever;
-  return llama_model_n_swa(weights) > 0 ? Rewind::kLastBatch : Rewind::kAnywhere;
+MemoryKind memory_of(const llama_model* weights) {
+  char architecture[32] = "";
+  llama_model_meta_val_str(weights, "general.architecture", architecture, sizeof architecture);
+  // DeepSeek V4's cache aborts on a copy of a range.
+  if (llama_model_is_recurrent(weights) || std::string_view(architecture) == "deepseek4")
+    return MemoryKind::kWholeState;
+  if (llama_model_is_hybrid(weights)) return MemoryKind::kHybrid;
+  return llama_model_n_swa(weights) > 0 ? MemoryKind::kSlidingWindow : MemoryKind::kFullAttention;
 }
 
 }  // namespace
@@ -56,13 +62,15 @@ Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress
     throw std::runtime_error("it is not a model that writes text token by token");
   }
 
+  // Weights that were packed, repacked or sent to a GPU are not read from the file again.
+  kernels::release_mapped_file(options.path);
   if (!options.describe_only) make_context(options.threads);
 }
 
 void Model::make_context(int threads) {
-  rewind = rewind_of(weights());
+  memory = memory_of(weights());
   // A window or a recurrent state is allocated for every slot, used or not.
-  slots = rewind == Rewind::kAnywhere ? 32 : 8;
+  slots = memory == MemoryKind::kFullAttention ? 32 : 8;
 
   llama_context_params run = llama_context_default_params();
   run.n_ctx = std::max(pool_tokens, kBatchTokens);  // llama.cpp cuts the batch down to the context

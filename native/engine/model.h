@@ -20,12 +20,8 @@ struct ModelOptions {
   bool describe_only = false;  // reads the header and the vocabulary, and makes no context
 };
 
-// How far back a sequence's cache can be cut.
-enum class Rewind {
-  kAnywhere,   // full attention
-  kLastBatch,  // sliding window: older cells may have been recycled
-  kNever,      // recurrent and hybrid
-};
+// cache/memory.cpp has the policy for each.
+enum class MemoryKind { kFullAttention, kSlidingWindow, kHybrid, kWholeState };
 
 // Weights and their context. Only the engine's thread may use the context.
 class Model {
@@ -47,7 +43,7 @@ class Model {
   int pool_tokens = 0;
   int slots = 0;  // sequences in the cache at once; id `slots` itself is scratch space
   int gpu_layers = 0;
-  Rewind rewind = Rewind::kAnywhere;
+  MemoryKind memory = MemoryKind::kFullAttention;
 
  private:
   void make_context(int threads);

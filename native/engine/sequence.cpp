@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/cache/block.h"
+
 namespace llamaloop {
 
 Sequence::Sequence(Request from, const Vocabulary& vocabulary, size_t context_tokens)
@@ -12,6 +14,21 @@ Sequence::Sequence(Request from, const Vocabulary& vocabulary, size_t context_to
       sampler_(std::move(request.sampling), vocabulary.suppressed()),
       replayed_(tokens.end() - request.replayed, tokens.end()) {
   update.id = request.id;
+  const auto& chunks = request.chunks;
+  // The same raw text may come again.
+  if (chunks.empty()) add_checkpoint(tokens.size() - 1);
+  size_t later = 0;
+  for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk) {
+    if (chunk->is_stable) stable_length = std::max(stable_length, chunk->end);
+    // Each costs a copy, so in a long history they thin out toward its start.
+    const size_t spacing = std::max(kBlockTokens, (tokens.size() - chunk->end) / 3);
+    if (!chunk->is_stable && later > 0 && later - chunk->end < spacing) continue;
+    add_checkpoint(later = chunk->end);
+  }
+}
+
+void Sequence::add_checkpoint(size_t length) {
+  if (length >= kWorthwhileTokens && length < prompt_length()) checkpoints.insert(length);
 }
 
 size_t Sequence::room() const {

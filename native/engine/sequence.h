@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "engine/request.h"
 
 namespace llamaloop {
@@ -14,8 +16,9 @@ class Sequence {
   Sequence(Request request, const Vocabulary& vocabulary, size_t context_tokens);
 
   size_t pending() const { return tokens.size() - evaluated; }
+  size_t prompt_length() const { return tokens.size() - generated; }
   bool is_finished() const { return update.finish.has_value(); }
-  bool is_paused() const { return generated - acknowledged >= kReadAhead || awaits_stored_prefix; }
+  bool is_paused() const { return generated - acknowledged >= kReadAhead; }
   bool has_slow_grammar() const { return constraint_ && constraint_->is_slow(); }
   // A slow grammar's mask is computed beside the batches, which go on without this sequence.
   void prepare_slow_mask();
@@ -23,6 +26,7 @@ class Sequence {
   // How many more tokens it may write.
   size_t room() const;
 
+  void add_checkpoint(size_t length);
   void note_admitted();
   void note_prefilled();
   // Samples from one row of logits, and appends the token unless it ends the reply.
@@ -41,8 +45,12 @@ class Sequence {
   size_t acknowledged = 0;
   int slot = -1;
   Tokens draft;  // a guess at what follows `tokens`, for this step only
-  bool awaits_stored_prefix = false;
+  // Lengths that later prompts are likely to share. Models that need checkpoints take them there.
+  std::set<size_t> checkpoints;
+  size_t stable_length = 0;
+  bool is_restoring = false;  // it has a slot, which is still being filled from the cache
   bool was_admitted = false;
+  bool was_evaluated = false;
   bool was_prefilled = false;
   Update update;  // not yet sent
 

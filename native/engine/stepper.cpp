@@ -33,10 +33,10 @@ const char* fault_in(const Request& request, const Vocabulary& vocabulary, size_
       !std::all_of(bias.begin(), bias.end(), [&](const auto& entry) { return is_known(entry.first); })) {
     return "a token is outside the vocabulary";
   }
-  const auto& stops = request.checkpoints;
-  if (request.replayed > request.prompt.size() || request.stable_prefix >= request.prompt.size() ||
-      !std::is_sorted(stops.begin(), stops.end()) ||
-      (!stops.empty() && stops.back() >= request.prompt.size())) {
+  const auto& chunks = request.chunks;
+  if (request.replayed > request.prompt.size() ||
+      !std::is_sorted(chunks.begin(), chunks.end(), [](Chunk a, Chunk b) { return a.end < b.end; }) ||
+      (!chunks.empty() && chunks.back().end > request.prompt.size())) {
     return "a position is outside the prompt";
   }
   return nullptr;
@@ -48,11 +48,11 @@ Stepper::Stepper(const Model& model, const Vocabulary& vocabulary, const Levers&
     : model_(model),
       vocabulary_(vocabulary),
       levers_(levers),
-      cache_(model, vocabulary, levers.reuse, levers.ram_bytes) {}
+      cache_(model, levers.reuse, levers.ram_bytes, levers.disk) {}
 
 void Stepper::submit(Request request) {
   const char* fault = fault_in(request, vocabulary_, model_.context_tokens);
-  if (fault) request.replayed = 0;
+  if (fault) request.replayed = 0, request.chunks = {};
   Sequence& sequence = sequences_.emplace_back(std::move(request), vocabulary_, model_.context_tokens);
   if (fault) sequence.finish(Finish::kError, fault);
 }
@@ -68,21 +68,18 @@ void Stepper::cancel(RequestId id) {
   if (Sequence* sequence = find(id)) sequence->finish(Finish::kCancelled);
 }
 
-void Stepper::cancel_all() {
-  for (Sequence& sequence : sequences_) sequence.finish(Finish::kCancelled);
+void Stepper::finish_all(Finish reason, const std::string& error) {
+  for (Sequence& sequence : sequences_) sequence.finish(reason, error);
 }
 
 void Stepper::acknowledge(RequestId id, size_t tokens_read) {
   if (Sequence* sequence = find(id)) sequence->acknowledged = std::min(tokens_read, sequence->generated);
 }
 
-void Stepper::supply_prefix(RequestId id, std::shared_ptr<const State> state) {
-  Sequence* sequence = find(id);
-  if (sequence && sequence->awaits_stored_prefix) cache_.adopt_stored_prefix(*sequence, std::move(state));
-}
+bool Stepper::tidy() { return cache_.tidy(sequences_.empty()); }
 
 bool Stepper::step() {
-  admit_waiting();
+  const bool has_restored = admit_waiting();
   std::vector<Share> shares = plan();
   if (shares.empty()) {
     // A mask may have become ready since the plan was made, so this does not ask whether one is awaited.
@@ -90,7 +87,7 @@ bool Stepper::step() {
       return sequence.slot >= 0 && !sequence.is_finished() && sequence.has_slow_grammar();
     });
     if (has_work) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    return has_work;
+    return has_work || has_restored;
   }
   try {
     decode(shares);
@@ -116,26 +113,34 @@ std::vector<Sequence*> Stepper::waiting_in_fair_order() {
   return waiting;
 }
 
-void Stepper::admit_waiting() {
+// Says whether anything was restored, after which the next step may have work.
+bool Stepper::admit_waiting() {
+  bool has_restored = false;
+  const auto restore = [&](Sequence& sequence) {
+    if (!sequence.is_restoring || sequence.is_finished()) return;
+    has_restored = true;
+    cache_.restore(sequence);
+  };
   for (Sequence& sequence : sequences_) {
-    if (sequence.slot >= 0 && sequence.is_paused()) cache_.release(sequence, true);
+    guarded(sequence, [&] {
+      if (sequence.slot >= 0 && sequence.is_paused()) cache_.release(sequence, true);
+      restore(sequence);
+    });
   }
   bool is_full = false;
-  bool is_asking = std::any_of(sequences_.begin(), sequences_.end(), [](const Sequence& sequence) {
-    return sequence.awaits_stored_prefix && !sequence.is_finished();
-  });
   for (Sequence* next : waiting_in_fair_order()) {
-    if (is_full) return;
+    if (is_full) break;
     Sequence& sequence = *next;
     guarded(sequence, [&] {
-      const auto admission = cache_.admit(sequence, !is_asking);
-      is_asking |= sequence.awaits_stored_prefix;
+      const auto admission = cache_.admit(sequence);
       is_full = admission == PrefixCache::Admission::kNoRoom;
       if (admission != PrefixCache::Admission::kPlaced) return;
       sequence.note_admitted();
+      restore(sequence);
       append_forced_tokens(sequence);
     });
   }
+  return has_restored;
 }
 
 // Forced tokens need no logits, unless their logprobs are wanted: then they are verified like a draft.
@@ -149,7 +154,7 @@ Demand Stepper::demand_of(Share& share) {
   Sequence& sequence = *share.sequence;
   Demand demand{cache_.tokens_until_checkpoint(sequence), sequence.was_prefilled, {}};
   sequence.draft.clear();
-  if (model_.rewind == Rewind::kNever || demand.pending < sequence.pending() || sequence.room() == 0 ||
+  if (!cache_.allows_drafts() || demand.pending < sequence.pending() || sequence.room() == 0 ||
       sequence.has_slow_grammar())
     return demand;
   if (levers_.forced_tokens && sequence.request.top_logprobs >= 0) sequence.draft = sequence.forced_tokens();
@@ -169,7 +174,7 @@ std::vector<Stepper::Share> Stepper::plan() {
   std::vector<Share> shares;
   std::vector<Demand> demands;
   for (Sequence& sequence : sequences_) {
-    if (sequence.slot < 0 || sequence.is_finished()) continue;
+    if (sequence.slot < 0 || sequence.is_finished() || sequence.is_restoring) continue;
     guarded(sequence, [&] {
       sequence.prepare_slow_mask();
       if (sequence.awaits_mask()) return;
@@ -252,9 +257,11 @@ std::vector<Update> Stepper::take_updates() {
     Sequence& sequence = *at;
     Update& update = sequence.update;
     const bool is_finished = sequence.is_finished();
-    if (is_finished && sequence.slot >= 0) cache_.release(sequence, update.finish != Finish::kError);
-    if (is_finished && levers_.drafts) drafter_.remember_reply(sequence);
-    if (is_finished || !update.tokens.empty() || update.wants_stored_prefix || update.prefix_to_store) {
+    guarded(sequence, [&] {
+      if (is_finished && sequence.slot >= 0) cache_.release(sequence, update.finish != Finish::kError);
+      if (is_finished && levers_.drafts) drafter_.remember_reply(sequence);
+    });
+    if (is_finished || !update.tokens.empty()) {
       Update next;
       next.id = update.id;
       next.tally = update.tally;

@@ -3,8 +3,8 @@
 #include <list>
 
 #include "engine/batch.h"
+#include "engine/cache/prefix_cache.h"
 #include "engine/drafter.h"
-#include "engine/prefix_cache.h"
 #include "engine/scheduler.h"
 
 namespace llamaloop {
@@ -14,7 +14,8 @@ struct Levers {
   Reuse reuse = Reuse::kShared;
   bool forced_tokens = true;
   bool drafts = true;
-  size_t ram_bytes = 0;  // for sequences moved out of the KV cache
+  size_t ram_bytes = 0;  // for blocks moved out of the KV cache
+  DiskOptions disk{};
 };
 
 struct Load {
@@ -30,12 +31,16 @@ class Stepper {
   // These ignore a request that has already finished.
   void cancel(RequestId id);
   void acknowledge(RequestId id, size_t tokens_read);
-  void supply_prefix(RequestId id, std::shared_ptr<const State> state);
-  void cancel_all();
+  void finish_all(Finish reason, const std::string& error = {});
 
   // Admits, plans, decodes and samples. Returns false if nothing can happen until the next command.
   bool step();
   std::vector<Update> take_updates();
+
+  // Between steps, does a little of the cache's copying. Says whether there is more.
+  bool tidy();
+  // Before the end, hands the disk all that belongs there.
+  void flush() { cache_.flush(); }
 
   Load load() const;
   bool is_consistent() const { return cache_.is_consistent(); }
@@ -50,7 +55,7 @@ class Stepper {
 
   Sequence* find(RequestId id);
   std::vector<Sequence*> waiting_in_fair_order();
-  void admit_waiting();
+  bool admit_waiting();
   Demand demand_of(Share& share);
   std::vector<Share> plan();
   void decode(std::vector<Share>& shares);

@@ -1,35 +1,20 @@
-#include "rig.h"
+#include "cache_rig.h"
 
 namespace llamaloop::test {
 namespace {
 
-class EveryKindOfMemory : public testing::TestWithParam<std::string> {
+class EveryKindOfMemory : public CacheTest {
  protected:
-  // The first 200 tokens stand for a system prompt, and the last 4 for a generation prompt.
-  Request turn(const Tokens& rest, size_t max_tokens = 8) {
-    Request request = Rig::request(system + rest, max_tokens);
-    request.checkpoints = {system.size(), request.prompt.size() - 4};
-    return request;
-  }
-  void expect_fresh_result(const Update& reply, const Request& request) {
-    expect_same_reply(reply, reference.run(request));
-  }
-
-  std::mt19937 random{1};
-  Tokens system = random_text(random, 200);
   Rig rig{kAllLevers, GetParam()};
-  Rig reference{kNoLevers, GetParam()};
 };
-
-INSTANTIATE_TEST_SUITE_P(, EveryKindOfMemory, testing::Values("llama", "gemma3", "mamba", "lfm2"),
-                         [](const auto& info) { return info.param; });
+FOR_EVERY_KIND_OF_MEMORY(EveryKindOfMemory);
 
 TEST_P(EveryKindOfMemory, IsRecognised) {
-  const std::map<std::string, Rewind> kinds{{"llama", Rewind::kAnywhere},
-                                            {"gemma3", Rewind::kLastBatch},
-                                            {"mamba", Rewind::kNever},
-                                            {"lfm2", Rewind::kNever}};
-  EXPECT_EQ(rig.model.rewind, kinds.at(GetParam()));
+  const std::map<std::string, MemoryKind> kinds{{"llama", MemoryKind::kFullAttention},
+                                                {"gemma3", MemoryKind::kSlidingWindow},
+                                                {"mamba", MemoryKind::kWholeState},
+                                                {"lfm2", MemoryKind::kHybrid}};
+  EXPECT_EQ(rig.model.memory, kinds.at(GetParam()));
 }
 
 TEST_P(EveryKindOfMemory, ContinuesAConversationWithItsOwnReply) {
@@ -72,98 +57,158 @@ TEST_P(EveryKindOfMemory, BringsAnEvictedConversationBackFromRam) {
   expect_fresh_result(reply, next);
 }
 
-TEST_P(EveryKindOfMemory, HandsOverAStablePrefixThatAnotherEngineCanUse) {
-  Request first = turn(random_text(random, 20));
-  first.stable_prefix = system.size();
-  const std::shared_ptr<State> state = rig.run(first).prefix_to_store;
-  ASSERT_TRUE(state);
-
-  for (const size_t size : {state->size, state->size / 2}) {
-    auto given = std::make_shared<State>(size);
-    std::copy_n(state->bytes.get(), size, given->bytes.get());
-    Rig restarted(kAllLevers, GetParam());
-    Request next = turn(random_text(random, 20));
-    next.stable_prefix = system.size();
-    next.stable_prefix_is_stored = true;
-    ASSERT_TRUE(restarted.run(next).wants_stored_prefix);
-    restarted.stepper.supply_prefix(1, given);
-    restarted.drain();
-    EXPECT_EQ(restarted.replies[1].tally.cached, size == state->size ? system.size() : 0);
-    next.stable_prefix_is_stored = false;
-    expect_fresh_result(restarted.replies[1], next);
-  }
-}
-
-TEST_P(EveryKindOfMemory, SharesNothingBetweenScopes) {
+TEST_P(EveryKindOfMemory, SharesNothingBetweenKeys) {
   Request request = turn(random_text(random, 20));
   rig.run(request);
-  request.scope = "another key";
+  request.cache_key = "another key";
   EXPECT_EQ(rig.run(request).tally.cached, 0u);
 }
 
-// Arrivals, cancellations, evictions and a pool that is too small. `Rig::step` checks the invariants.
-TEST_P(EveryKindOfMemory, SurvivesARandomLoad) {
-  for (const Reuse reuse : {Reuse::kShared, Reuse::kOwn}) {
-    Rig busy({reuse, true, true, 1 << 20}, GetParam(), 600), alone(kNoLevers, GetParam(), 600);
-    std::vector<Request> requests;
-    std::vector<Tokens> histories{{}};
-    while (requests.size() < 120) {
-      for (int arrivals = random() % 16 == 0 ? 12 : random() % 4 == 0; arrivals > 0; arrivals--) {
-        Tokens rest = histories[random() % histories.size()];
-        rest.resize(std::min<size_t>(rest.size(), random() % 400));
-        rest = rest + random_text(random, 5 + random() % 100);
-        rest.resize(std::min<size_t>(rest.size(), 390));
-        histories.push_back(rest);
-        Request& request = requests.emplace_back(turn(rest, random() % 5 == 0 ? 150 : random() % 20));
-        request.scope = random() % 4 == 0 ? "b" : "a";
-        busy.submit(request);
-      }
-      if (random() % 12 == 0) busy.stepper.cancel(busy.last_id - random() % 6);
-      busy.step();
-      ASSERT_FALSE(HasFailure());
-    }
-    busy.drain();
-    for (RequestId id = 1; id <= requests.size(); id++) {
-      ASSERT_TRUE(busy.replies[id].finish) << "request " << id << " was lost";
-      expect_same_reply(busy.replies[id], alone.run(requests[id - 1]));
-    }
-  }
+TEST_P(EveryKindOfMemory, KeepsAConversationBesideOtherRequestsThoughRamCannotHoldIt) {
+  Rig cramped({Reuse::kShared, true, true, 1000}, GetParam(), 8192);
+  const Request request = turn(random_text(random, 2500));
+  cramped.run(request);
+  for (int i = 0; i < 40; i++) cramped.run(Rig::request(random_text(random, 50), 2));
+  const Update& retry = cramped.run(request);
+  EXPECT_GE(retry.tally.cached, request.prompt.size() - 4);
+  expect_fresh_result(retry, request);
 }
 
-TEST(PrefixCache, AsksForAStoredPrefixOnceHoweverManyWantIt) {
-  std::mt19937 random(6);
-  Request request = Rig::request(random_text(random, 220), 2);
-  request.stable_prefix = 200;
-  const std::shared_ptr<State> state = Rig(kAllLevers).run(request).prefix_to_store;
-  request.stable_prefix_is_stored = true;
-  Rig rig(kAllLevers);
-  for (int i = 0; i < 3; i++) rig.submit(request);
-  rig.drain();
-  EXPECT_EQ(rig.replies.size(), 1u);
-  rig.stepper.supply_prefix(1, state);
-  rig.drain();
-  for (RequestId id = 1; id <= 3; id++) EXPECT_GE(rig.replies[id].tally.cached, 200u);
+TEST_P(EveryKindOfMemory, ReusesARawPrompt) {
+  const Request request = Rig::request(random_text(random, 400), 60);
+  rig.run(request);
+  const Update& again = rig.run(request);
+  EXPECT_EQ(again.tally.cached, 399u);
+  expect_fresh_result(again, request);
 }
 
-TEST(PrefixCache, KeepsTheModelsOwnSpellingOfAReply) {
+TEST_P(EveryKindOfMemory, LearnsWherePromptsDiverge) {
+  const auto ask = [&](Token opener) {
+    const Request request = Rig::request(system + Tokens{opener} + random_text(random, 600), 2);
+    const Update& reply = rig.run(request);
+    expect_fresh_result(reply, request);
+    return reply.tally;
+  };
+  EXPECT_EQ(ask('p').miss, Miss::kNone);
+  const Tally second = ask('q'), third = ask('r');
+  EXPECT_EQ(second.missed_at, system.size());
+  EXPECT_EQ(second.miss, second.cached == 0 ? Miss::kNoCheckpoint : Miss::kChanged);
+  EXPECT_EQ(third.cached, system.size());
+  EXPECT_EQ(third.miss, Miss::kChanged);
+}
+
+TEST_P(EveryKindOfMemory, GoesBackToAnEarlierTurn) {
+  const Tokens first = random_text(random, 100);
+  Request request = turn(first + random_text(random, 400));
+  request.chunks.insert(request.chunks.begin() + 1, {system.size() + first.size(), false});
+  rig.run(request);
+  const Request edited = turn(first + Tokens(30, '#'));
+  const Update& reply = rig.run(edited);
+  EXPECT_EQ(reply.tally.cached, system.size() + first.size());
+  expect_fresh_result(reply, edited);
+}
+
+TEST_P(EveryKindOfMemory, SwapsTwoConversationsThroughRamThatHoldsOne) {
+  Tokens texts[] = {Tokens{'p'} + random_text(random, 900), Tokens{'q'} + random_text(random, 900)};
+  const auto go_on = [&](Rig& on, Tokens& text) {
+    Request request = Rig::request(text + random_text(random, 8), 4);
+    request.chunks = {{0, true}};
+    const Update& reply = on.run(request);
+    expect_fresh_result(reply, request);
+    text = request.prompt + reply.tokens;
+    return request.prompt.size() - reply.tally.cached;
+  };
+  for (Tokens text : texts) go_on(rig, text);
+  Rig tight(
+      {Reuse::kShared, true, true, rig.stepper.load().ram_bytes * 3 / 2 + (GetParam() == "mamba") * 30000},
+      GetParam());
+  for (int i = 0; i < 6; i++) EXPECT_EQ(go_on(tight, texts[i % 2]) < 10, i >= 2) << i;
+}
+
+TEST(PrefixCache, TakesFromAnIdleTextOnlyTheRoomThatIsNeeded) {
+  std::mt19937 random(2);
+  Rig rig({Reuse::kShared, true, true, 0});
+  const Request request = Rig::request(Tokens{'p'} + random_text(random, 900), 2);
+  rig.run(request);
+  rig.run(Rig::request(Tokens{'q'} + random_text(random, 200), 2));
+  const Tally tally = rig.run(request).tally;
+  EXPECT_EQ(tally.cached, 768u);
+  EXPECT_EQ(tally.miss, Miss::kEvicted);
+}
+
+TEST(PrefixCache, NeverGivesAPromptAnotherSpellingOfItsText) {
   Rig rig(kAllLevers);
   std::mt19937 random(2);
   const Tokens start = random_text(random, 40), end = random_text(random, 40);
   rig.run(Rig::request(start + Tokens{'a', 'b', 'c'} + end, 1));
-  EXPECT_EQ(rig.run(Rig::request(start + Tokens{kMergedAbc} + end + Tokens{'!'}, 1)).tally.cached, 81u);
+  const Request merged = Rig::request(start + Tokens{kMergedAbc} + end, 4);
+  const Update& reply = rig.run(merged);
+  EXPECT_EQ(reply.tally.cached, 40u);
+  expect_same_reply(reply, Rig(kNoLevers).run(merged));
 }
 
-TEST(PrefixMatch, ComparesBytesButNeverTakesTextForAReservedToken) {
-  Rig rig(kNoLevers);
-  const auto match = [&](const Tokens& prompt, const Tokens& cached) {
-    const PrefixMatch found = match_text(rig.vocabulary, prompt, cached);
-    return std::pair(found.prompt, found.cached);
-  };
-  using Lengths = std::pair<size_t, size_t>;
-  EXPECT_EQ(match({'x', kMergedAbc, 'y', 'z'}, {'x', kMergedAb, 'c', 'y', 'z'}), Lengths(3, 4));
-  EXPECT_EQ(match({'x', kMergedAbc, 'y'}, {'x', kMergedAb, 'd'}), Lengths(1, 1));
-  EXPECT_EQ(match({'x', kEnd, 'y', 'y'}, rig.vocabulary.tokenize({std::string("x<|im_end|>y")})),
-            Lengths(1, 1));
+struct Tiers {
+  Reuse reuse;
+  size_t ram_bytes, disk_bytes;
+  bool has_room;  // for everything, so that nothing may be lost
+};
+
+// Arrivals, grammars, cancellations, restarts and a pool that is too small. `Rig::step` checks the
+// invariants.
+TEST_P(EveryKindOfMemory, SurvivesARandomLoad) {
+  for (const Tiers tiers :
+       {Tiers{Reuse::kShared, 1 << 30, 1 << 30, true}, Tiers{Reuse::kShared, 1 << 20, 2 << 20, false},
+        Tiers{Reuse::kShared, 0, 0, false}, Tiers{Reuse::kOwn, 0, 0, false}}) {
+    std::filesystem::remove_all(folder.path);
+    Levers levers = with_disk(true, tiers.ram_bytes, tiers.disk_bytes);
+    levers.reuse = tiers.reuse;
+    Rig alone(kNoLevers, GetParam(), 900);
+    std::vector<Tokens> histories{{}};
+    std::vector<Request> answered;
+    for (int life = 0; life < 3; life++) {
+      Rig busy(levers, GetParam(), 900);
+      const auto with_grammar = [](Rig& on, Request request) {
+        if (request.max_tokens % 3 == 1)
+          request.grammar = std::make_shared<const Constraint>(
+              on.compiler.compile(R"lark(start: ("key: " /[0-9]{3}/ ", ")+ "!!")lark"));
+        return request;
+      };
+      std::vector<Request> requests;
+      std::map<RequestId, size_t> least_cached;
+      while (requests.size() < 40) {
+        for (int arrivals = random() % 16 == 0 ? 12 : random() % 4 == 0; arrivals > 0; arrivals--) {
+          if (!answered.empty() && random() % 4 == 0) {
+            const Request& again = requests.emplace_back(answered[random() % answered.size()]);
+            least_cached[busy.submit(with_grammar(busy, again))] = again.chunks.back().end;
+            continue;
+          }
+          Tokens rest = histories[random() % histories.size()];
+          rest.resize(std::min<size_t>(rest.size(), random() % 600));
+          rest = rest + random_text(random, 5 + random() % 200);
+          rest.resize(std::min<size_t>(rest.size(), 590));
+          histories.push_back(rest);
+          Request& request = requests.emplace_back(turn(rest, random() % 5 == 0 ? 150 : random() % 20));
+          request.scope = request.cache_key = random() % 4 == 0 ? "b" : "a";
+          busy.submit(with_grammar(busy, request));
+        }
+        if (random() % 12 == 0) busy.stepper.cancel(busy.last_id - random() % 6);
+        busy.step();
+        ASSERT_FALSE(HasFailure());
+      }
+      busy.drain();
+      for (RequestId id = 1; id <= requests.size(); id++) {
+        const Update& reply = busy.replies[id];
+        ASSERT_TRUE(reply.finish) << "request " << id << " was lost";
+        expect_same_reply(reply, alone.run(with_grammar(alone, requests[id - 1])));
+        if (reply.finish == Finish::kCancelled) continue;
+        answered.push_back(requests[id - 1]);
+        if (tiers.has_room) {
+          EXPECT_GE(reply.tally.cached + kWorthwhileTokens, least_cached[id])
+              << "request " << id << " of life " << life;
+        }
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <random>
 
+#include "engine/cache/ram_tier.h"
 #include "engine/fit.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
-#include "engine/snapshot_store.h"
 
 namespace llamaloop {
 namespace {
@@ -140,18 +140,20 @@ TEST(StepCost, SizesPrefillByTime) {
   EXPECT_GT(cost.prefill_budget(false), 150u);
 }
 
-TEST(SnapshotStore, KeepsToItsCapAndDropsWhatALongerOneCovers) {
-  SnapshotStore store(250, true);
-  const auto add = [&](Tokens tokens) { store.add({"", std::move(tokens), std::make_shared<State>(100)}); };
-  add({1, 2});
-  add({1, 2, 3});
-  EXPECT_EQ(store.bytes(), 100u);
-  add({4});
-  add({5});
-  EXPECT_EQ(store.bytes(), 200u);
-  EXPECT_FALSE(store.covers("", {1}));
-  EXPECT_TRUE(store.covers("", {4}));
-  EXPECT_FALSE(store.covers("other", {4}));
+TEST(RamTier, StoresAPrefixOnceAndDropsTheEndOfTheOldestText) {
+  const Tokens old_text(600, 1), new_text(600, 2);
+  const Chain old_chain({}, old_text), new_chain({}, new_text);
+  const auto cells = [](const Chain& chain, size_t end) { return chain.block(Block::Kind::kCells, end); };
+  const auto save = [] { return std::make_shared<State>(100); };
+  const UseTime now = UseTime::clock::now();
+  RamTier ram(400);
+  for (size_t end : {256, 300, 512, 600}) EXPECT_TRUE(ram.keep(cells(old_chain, end), now, save));
+  EXPECT_FALSE(ram.keep(cells(old_chain, 400), now, save));
+  EXPECT_EQ(ram.bytes(), 300u);
+  for (size_t end : {256, 512}) ram.keep(cells(new_chain, end), now + std::chrono::seconds(1), save);
+  EXPECT_EQ(ram.bytes(), 400u);
+  EXPECT_TRUE(ram.has(cells(old_chain, 512)));
+  EXPECT_FALSE(ram.has(cells(old_chain, 600)));
 }
 
 TEST(Fit, FollowsTheMachine) {
@@ -161,11 +163,12 @@ TEST(Fit, FollowsTheMachine) {
   model.cache_bytes_per_token = 128 << 10;
   model.layers = 31;
   model.trained_context = 131072;
-  EXPECT_EQ(fit_model(model, 0, 64 * kGib, 0).context, 32768);
+  EXPECT_EQ(fit_model(model, 0, 64 * kGib, 0).context, 131072);
+  EXPECT_EQ(fit_model(model, 0, 16 * kGib, 0).context, 73728);
   EXPECT_EQ(fit_model(model, 0, 64 * kGib, 0).gpu_layers, 0);
-  EXPECT_EQ(fit_model(model, 0, 6 * kGib, 0).context, 8192);
+  EXPECT_EQ(fit_model(model, 0, 6 * kGib, 0).context, 12288);
   EXPECT_EQ(fit_model(model, 50000, 6 * kGib, 0).context, 50000);
-  EXPECT_EQ(fit_model(model, 0, 64 * kGib, 8 * kGib).context, 16384);
+  EXPECT_EQ(fit_model(model, 0, 64 * kGib, 8 * kGib).context, 24576);
   EXPECT_EQ(fit_model(model, 0, 64 * kGib, 8 * kGib).gpu_layers, 32);
   EXPECT_EQ(fit_model(model, 8192, 64 * kGib, 4 * kGib).gpu_layers, 19);
 }

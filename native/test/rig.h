@@ -45,6 +45,8 @@ struct Rig {
   explicit Rig(const Levers& levers, const std::string& architecture = "llama", int context = 1024)
       : model(load_tiny_model(architecture, context)), stepper(model, vocabulary, levers) {}
 
+  ~Rig() { stepper.flush(); }
+
   // Greedy, with logprobs, and never ending early.
   static Request request(Tokens prompt, size_t max_tokens) {
     Request request;
@@ -64,6 +66,7 @@ struct Rig {
   bool step() {
     const bool worked = stepper.step();
     const std::vector<Update> updates = stepper.take_updates();
+    const bool is_tidying = stepper.tidy();
     EXPECT_TRUE(stepper.is_consistent());
     for (const Update& update : updates) {
       Update& all = replies[update.id];
@@ -71,10 +74,9 @@ struct Rig {
       Update merged = update;
       merged.tokens = all.tokens + update.tokens;
       merged.logprobs.insert(merged.logprobs.begin(), all.logprobs.begin(), all.logprobs.end());
-      if (!merged.prefix_to_store) merged.prefix_to_store = all.prefix_to_store;
       all = std::move(merged);
     }
-    return worked || !updates.empty();
+    return worked || is_tidying || !updates.empty();
   }
 
   void drain() {

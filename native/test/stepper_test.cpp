@@ -148,7 +148,7 @@ TEST(Stepper, FailsABadRequestAlone) {
   bad[2].prompt = Tokens(1024, 'x');
   bad[3].sampling.logit_bias = {{100000, 1}};
   bad[4].replayed = 3;
-  bad[5].checkpoints = {5};
+  bad[5].chunks = {{5, false}};
   bad[6] = with_grammar(rig, R"(start: "no")", -1);
   bad[6].replayed = 2;
   for (const Request& request : bad) rig.submit(request);
@@ -168,6 +168,23 @@ TEST(Stepper, FailsOnlyTheRequestsInAFailedDecode) {
   rig.drain();
   EXPECT_EQ(rig.replies[victim].finish, Finish::kError);
   expect_same_reply(rig.replies[waiting], Rig(kNoLevers).run(request));
+}
+
+TEST(Engine, OutlivesAFailureThatBelongsToNoRequest) {
+  const Model model = load_tiny_model("llama", 1024);
+  const Vocabulary vocabulary(model.vocab());
+  std::promise<Finish> endings[2];
+  Engine engine(model, vocabulary, kAllLevers, [&](const std::vector<Update>& updates) {
+    for (const Update& update : updates) {
+      if (update.finish) endings[update.id].set_value(*update.finish);
+    }
+  });
+  Request request = Rig::request({'h', 'i'}, 4);
+  engine.post([request](Stepper& stepper) { stepper.submit(request), throw std::bad_alloc(); });
+  EXPECT_EQ(endings[0].get_future().get(), Finish::kError);
+  request.id = 1;
+  engine.post([request](Stepper& stepper) { stepper.submit(request); });
+  EXPECT_EQ(endings[1].get_future().get(), Finish::kLength);
 }
 
 TEST(Engine, TakesCommandsFromManyThreadsAndEndsEveryRequestOnce) {

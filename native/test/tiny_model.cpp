@@ -61,7 +61,7 @@ void add_recurrent_layer(Weights& weights, const std::string& layer) {
   weights.matrix(layer + "ssm_out", kWidth, kInner);
 }
 
-void add_layer(Weights& weights, const std::string& architecture, uint32_t index) {
+void add_layer(Weights& weights, const std::string& architecture, uint32_t index, uint32_t heads) {
   const std::string layer = "blk." + std::to_string(index) + ".";
   weights.norm(layer + "attn_norm");
   if (architecture == "mamba") return add_recurrent_layer(weights, layer);
@@ -70,8 +70,9 @@ void add_layer(Weights& weights, const std::string& architecture, uint32_t index
     weights.matrix(layer + "shortconv.in_proj", 3 * kWidth, kWidth);
     weights.matrix(layer + "shortconv.out_proj", kWidth, kWidth);
   } else {
-    for (const char* name : {"attn_q", "attn_k", "attn_v", "attn_output"})
-      weights.matrix(layer + name, kWidth, kWidth);
+    for (const char* name : {"attn_q", "attn_k", "attn_v"})
+      weights.matrix(layer + name, heads * kHeadSize, kWidth);
+    weights.matrix(layer + "attn_output", kWidth, heads * kHeadSize);
     if (architecture != "llama") {
       for (const char* name : {"attn_q_norm", "attn_k_norm"}) weights.norm(layer + name, kHeadSize);
     }
@@ -85,8 +86,11 @@ void add_layer(Weights& weights, const std::string& architecture, uint32_t index
 
 }  // namespace
 
-void write_tiny_model(const std::string& path, const std::string& architecture,
+void write_tiny_model(const std::string& path, const std::string& kind,
                       const std::vector<std::string>& markers) {
+  const bool is_wide = kind == "llama-wide";
+  const std::string architecture = is_wide ? "llama" : kind;
+  const uint32_t heads = is_wide ? 128 : kHeads, layers = is_wide ? 32 : kLayers;
   std::vector<std::string> tokens = byte_tokens();
   tokens.insert(tokens.end(), {"<|im_end|>", "<|im_start|>", "ab", "abc"});
   tokens.insert(tokens.end(), markers.begin(), markers.end());
@@ -101,8 +105,10 @@ void write_tiny_model(const std::string& path, const std::string& architecture,
       {own + "context_length", 8192u},
       {own + "embedding_length", kWidth},
       {own + "feed_forward_length", kHidden},
-      {own + "block_count", kLayers},
-      {own + "attention.head_count", architecture == "mamba" ? 0 : kHeads},
+      {own + "block_count", layers},
+      {own + "attention.head_count", architecture == "mamba" ? 0 : heads},
+      {own + "attention.key_length", kHeadSize},
+      {own + "attention.value_length", kHeadSize},
       {own + "attention.layer_norm_rms_epsilon", 1e-5f},
       {own + "shortconv.l_cache", kConvolution},
       {own + "ssm.conv_kernel", kConvolution},
@@ -132,7 +138,7 @@ void write_tiny_model(const std::string& path, const std::string& architecture,
   weights.matrix("token_embd", tokens.size(), kWidth);
   weights.matrix("output", tokens.size(), kWidth);
   weights.norm(is_hybrid ? "token_embd_norm" : "output_norm");
-  for (uint32_t layer = 0; layer < kLayers; layer++) add_layer(weights, architecture, layer);
+  for (uint32_t layer = 0; layer < layers; layer++) add_layer(weights, architecture, layer, heads);
   write_gguf(path, metadata, weights.tensors, [](float) {});
   std::filesystem::remove(path + ".weights");
 }

@@ -10,6 +10,8 @@ import { user } from "./requests.js";
 export function script({ engine }, ...replies) {
   const requests = [];
   engine.generate = (request) => {
+    // Work for the cache writes no reply.
+    if (request.isBackground) return (async function* () {})();
     const reply = replies[Math.min(requests.push(request), replies.length) - 1];
     let isStopped = false;
     return {
@@ -33,7 +35,7 @@ export function script({ engine }, ...replies) {
         for (const token of tokens.slice(0, request.maxTokens)) if (!isStopped) yield { tokens: [token] };
         const tally = {
           cached: 0,
-          diverged: 0,
+          missedAt: 0,
           forced: 0,
           drafted: 0,
           accepted: 0,

@@ -8,8 +8,10 @@ import { type History, normalizeHistory, paragraphs, type Turn, userTurn } from 
 import { refuseFarPastContext } from "../limits.js";
 import type { ReplyPlan } from "../plan.js";
 import { type CallText, justAnswered } from "../repeats.js";
+import { wantsToolsFirst } from "../template/layout.js";
 import { type ChatTemplate, guarded, promptSpans, unguarded } from "../template/template.js";
 import type { Message, Reasoning } from "../types.js";
+import { type Landmark, outline } from "./outline.js";
 
 const HINT_CHARACTERS = 32_768;
 const STAND_IN = randomUUID();
@@ -26,6 +28,12 @@ export interface PromptSource {
   startsNewTurn?: boolean;
 }
 
+export interface WrittenTurn {
+  content: string;
+  reasoning: string;
+  calls: CallText[];
+}
+
 /** Text that is ready for the tokenizer. */
 export interface SplitText {
   text: string;
@@ -39,8 +47,8 @@ export interface RenderedPrompt extends SplitText {
   answered: CallText[];
   reasoning: ReplyPlan["reasoning"];
   hasCalls: boolean;
-  /** The start of the text that the system message and the tools alone decide, if it was asked for. */
-  stableText: string;
+  /** Empty unless the prompt is to be shared. */
+  landmarks: Landmark[];
   /** Recent input as it would look inside a JSON string, where an edit or a quotation repeats it. */
   escapedInput: string;
 }
@@ -78,6 +86,11 @@ class Conversation {
 
   constructor(template: ChatTemplate, vocabulary: Vocabulary, source: PromptSource) {
     const history = normalizeHistory(source.messages, template.traits.reasoning);
+    const toolCharacters = source.tools.reduce(
+      (sum, tool) => sum + tool.description.length + tool.parameters.length,
+      0,
+    );
+    const toolsFirst = wantsToolsFirst(history.system, toolCharacters);
     history.system = paragraphs(history.system, answerInstruction(source));
     const { reasoning: style } = template.traits;
     const begun = source.startsNewTurn
@@ -104,12 +117,12 @@ class Conversation {
     const tools = source.tools.map((tool) =>
       toExact({ type: "function", function: { ...tool, parameters: parseField("tools", tool.parameters) } }),
     );
-    this.render = template.renderer(vocabulary, tools, variables);
+    this.render = template.renderer(vocabulary, tools, variables, toolsFirst);
   }
 
-  /** The prompt with these turns instead, up to where the user's next message would stand. */
-  beforeUserText(turns: Turn[]): string {
-    const probe = this.render({ system: this.history.system, turns: [...turns, userTurn(STAND_IN)] });
+  /** The prompt with these turns instead, up to where `STAND_IN` is in them. */
+  upToStandIn(turns: Turn[]): string {
+    const probe = this.render({ system: this.history.system, turns });
     return probe.slice(0, Math.max(0, probe.indexOf(STAND_IN)));
   }
 }
@@ -144,7 +157,11 @@ export class Renderer {
     const split = this.split(text, use === "inspect");
     const guard = (given: string): string => guarded(this.vocabulary, given);
     const prefill = begun ? writeBegunTurn(begun, traits, reasoning?.state === "open", guard) : "";
-    const isShared = use === "generate-and-share" && (history.system || source.tools.length > 0);
+    const landmarks = (): Landmark[] => {
+      const hasOpening = history.system || source.tools.length > 0;
+      const stableText = hasOpening ? unguarded(conversation.upToStandIn([userTurn(STAND_IN)])) : "";
+      return outline(split.text, stableText, { ...source, system: history.system }, this.vocabulary);
+    };
     return {
       ...split,
       prefill: this.split(prefill, use === "inspect"),
@@ -154,22 +171,27 @@ export class Renderer {
       })),
       reasoning,
       hasCalls: history.turns.some(({ calls }) => calls.length > 0),
-      stableText: isShared ? unguarded(conversation.beforeUserText([])) : "",
+      landmarks: use === "generate-and-share" ? landmarks() : [],
       escapedInput: escapedInput(history),
     };
   }
 
-  /** The next turn's prompt, up to the user's text, after the model has written this. */
-  nextTurn(source: PromptSource, text: string, reasoning: string): SplitText {
-    const conversation = new Conversation(this.#template(), this.vocabulary, source);
-    const { begun } = conversation;
-    const answer: Turn = {
-      role: "assistant",
-      content: (begun?.content ?? "") + text,
-      reasoning: (begun?.reasoning ?? "") + reasoning,
-      calls: [],
-    };
-    return this.split(conversation.beforeUserText([...conversation.history.turns, answer]));
+  /** The next prompt after the model has written this, up to the user's text or the first result. */
+  nextTurn(source: PromptSource, { content, reasoning, calls }: WrittenTurn): SplitText {
+    const last = source.messages.at(-1);
+    const begun = last?.role === "assistant" && !source.startsNewTurn ? last : undefined;
+    const messages: Message[] = [
+      ...source.messages.slice(0, begun && -1),
+      {
+        role: "assistant",
+        content: (begun?.content ?? "") + content,
+        reasoning: (begun?.reasoning ?? "") + reasoning,
+        calls,
+      },
+      { role: calls.length > 0 ? "tool" : "user", content: STAND_IN },
+    ];
+    const conversation = new Conversation(this.#template(), this.vocabulary, { ...source, messages });
+    return this.split(conversation.upToStandIn(conversation.history.turns));
   }
 
   /** Trusted text: reserved tokens' text becomes those tokens. */

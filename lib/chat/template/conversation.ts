@@ -102,13 +102,11 @@ export function templateInput(
   tools: Exact[],
   dialect: Dialect,
   can: Abilities,
+  toolsFirst = false,
 ): Record<string, unknown> {
   const needsExamples = tools.length > 0 && !can.knowsLoops;
-  const system = paragraphs(
-    history.system,
-    tools.length > 0 && !can.listsTools ? toolInstructions(dialect, tools) : "",
-    needsExamples ? EXAMPLES_NOTE : "",
-  );
+  const parts = [history.system, tools.length > 0 && !can.listsTools ? toolInstructions(dialect, tools) : ""];
+  const system = paragraphs(...(toolsFirst ? parts.reverse() : parts), needsExamples ? EXAMPLES_NOTE : "");
   const messages: TemplateMessage[] = [];
   const addUserText = (content: string): void => {
     const last = messages.at(-1);

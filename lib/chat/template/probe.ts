@@ -10,12 +10,15 @@ import { ValueSchema } from "../schema/schema.js";
 import { toolSchema } from "../schema/source.js";
 import { type Abilities, NO_ABILITIES, templateInput } from "./conversation.js";
 
+import { findToolsAfterSystem, type ToolsAfterSystem } from "./layout.js";
+
 export interface TemplateTraits {
   dialect: Dialect;
   /** "generic" when the model was not trained on tools, as far as its template shows. */
   toolSupport: "native" | "generic";
   abilities: Abilities;
   reasoning: ReasoningStyle | undefined;
+  toolsAfterSystem?: ToolsAfterSystem | undefined;
 }
 
 const PARAMETERS = {
@@ -121,5 +124,10 @@ export function probeTemplate(
     parallelCalls: dialect.separator !== undefined && (!writesCalls || double.includes("ProbePlace2")),
     textWithCalls: withText !== "" && withText.indexOf("ProbeText") < withText.lastIndexOf("ProbePlace1"),
   };
-  return { dialect, toolSupport: "native", abilities, reasoning };
+  const toolsAfterSystem = findToolsAfterSystem(show(question, base), [
+    "ProbeSystem",
+    "ProbeAbout",
+    "ProbeQuestion",
+  ]);
+  return { dialect, toolSupport: "native", abilities, reasoning, toolsAfterSystem };
 }

@@ -6,8 +6,9 @@ import { type Exact, mapStrings, toExact } from "../../json.js";
 import { dialectAt, dialectIndex } from "../dialects/catalog.js";
 import { markupOf } from "../dialects/dialect.js";
 import { type History, mapHistory } from "../history.js";
-import { markedResult, NO_ABILITIES, templateInput } from "./conversation.js";
+import { type Abilities, markedResult, NO_ABILITIES, templateInput } from "./conversation.js";
 import { Jinja } from "./jinja.js";
+import { withSystemLast } from "./layout.js";
 import { probeTemplate, type TemplateTraits } from "./probe.js";
 
 /**
@@ -68,6 +69,7 @@ export class ChatTemplate {
     vocabulary: Vocabulary,
     tools: Exact[],
     variables: Record<string, unknown>,
+    toolsFirst = false,
   ): (history: History) => string {
     const guard = (text: string): string => guarded(vocabulary, text);
     const safeTools = tools.map((tool) => mapStrings(tool, guard));
@@ -76,11 +78,26 @@ export class ChatTemplate {
         value === undefined ? [] : [[name, mapStrings(toExact(value), guard)]],
       ),
     );
-    return (history) => this.#renderSomehow(mapHistory(history, guard), safeTools, safeVariables);
+    return (history) => this.#renderSomehow(mapHistory(history, guard), safeTools, safeVariables, toolsFirst);
   }
 
-  #renderSomehow(history: History, tools: Exact[], variables: Record<string, Exact>): string {
-    const { dialect, abilities } = this.traits;
+  #renderSomehow(
+    history: History,
+    tools: Exact[],
+    variables: Record<string, Exact>,
+    toolsFirst: boolean,
+  ): string {
+    const { dialect, abilities, toolsAfterSystem } = this.traits;
+    const renderWith = (can: Abilities): string =>
+      this.#render({ ...variables, ...templateInput(history, tools, dialect, can, toolsFirst) });
+    const laidOut = (can: Abilities): string => {
+      if (!toolsFirst || !can.listsTools || !toolsAfterSystem) return renderWith(can);
+      const { turnEnd } = toolsAfterSystem;
+      // Where the tools have a turn of their own, the system text leads the user's first.
+      return turnEnd
+        ? withSystemLast(renderWith(can), history.system, turnEnd)
+        : renderWith({ ...can, system: false });
+    };
     // Where the template raises on an odd schema or order of turns, more is written out for it.
     const attempts = [
       abilities,
@@ -91,7 +108,7 @@ export class ChatTemplate {
     let failure: unknown;
     for (const attempt of attempts) {
       try {
-        return this.#render({ ...variables, ...templateInput(history, tools, dialect, attempt) });
+        return laidOut(attempt);
       } catch (error) {
         failure ??= error;
       }

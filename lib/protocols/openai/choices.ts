@@ -67,6 +67,7 @@ function timingsFrame({ usage, timings }: Done): Frame {
     draft_n: timings.draftedTokens,
     draft_n_accepted: timings.acceptedTokens,
     retry_n: timings.retries,
+    ...(timings.cacheMiss && { cache_miss: timings.cacheMiss }),
   };
 }
 

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "engine/cache/block.h"
+#include "engine/model.h"
+
+namespace llamaloop {
+
+// Every llama_memory_* and llama_state_* call, and a count of the cells in use, which llama.cpp
+// does not report. A cell holds one token and may belong to several slots.
+class Kv {
+ public:
+  // The partial state is the window's cells and the recurrent state.
+  enum class Part { kAll, kPartial };
+
+  // While it lives, the scratch slot shares some of another slot's cells, and its recurrent state.
+  class Excerpt {
+   public:
+    Excerpt(Kv& kv, int from, size_t begin, size_t end);
+    Excerpt(const Excerpt&) = delete;
+    ~Excerpt();
+    const int slot;
+
+   private:
+    llama_memory_t memory_;
+  };
+
+  explicit Kv(const Model& model);
+
+  // For models that keep nothing between batches. Some have no cache at all.
+  static void forget_all(const Model& model);
+
+  size_t free_cells() const { return free_.size(); }
+  size_t length(int slot) const { return cells_[slot].size(); }
+  // Of the cells of `slot` from `begin` to `end`, those that no other slot has.
+  size_t own_cells(int slot, size_t begin = 0, size_t end = SIZE_MAX) const;
+  // The cells that any of `slots` holds, with the first `length` of `other`.
+  size_t cells_of(const std::vector<int>& slots, int other = 0, size_t length = 0) const;
+  // The first and last position that every layer still has; -1 for none.
+  std::pair<llama_pos, llama_pos> positions(int slot) const;
+
+  // Accounts for cells that llama.cpp has just added.
+  void note_added(int slot, size_t count);
+  // A recurrent state must be dropped first, unless `length` is 0.
+  void truncate(int slot, size_t length);
+  // Lets the empty slot `to` share the first cells of `from`. The last `unshared` are counted as new.
+  void share(int from, int to, size_t length, size_t unshared);
+  // Extends `slot` to `length` from saved cells, all of which must fit for a moment.
+  bool append(int slot, const State& cells, size_t length);
+
+  size_t saved_bytes(int slot, Part part) const;
+  // Null if there is no memory for it.
+  std::shared_ptr<State> save(int slot, Part part) const;
+  // Replaces that part, and counts no cells.
+  bool load(int slot, const State& state, Part part);
+
+  bool is_consistent() const;
+
+ private:
+  llama_context* context_;
+  llama_memory_t memory_;
+  int scratch_slot_;
+  std::vector<std::vector<uint32_t>> cells_;  // by slot
+  std::vector<uint8_t> owners_;               // by cell
+  std::vector<uint32_t> free_;
+};
+
+}  // namespace llamaloop
