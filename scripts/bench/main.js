@@ -1,4 +1,5 @@
-// Usage: npm run bench -- [NAME...] [--model M] [--rounds N] [--llama-server PROGRAM] [--chart FILE]
+// Usage: npm run bench -- [NAME...] [--model M] [--rounds N] [--llama-server "PROGRAM FLAGS"]
+//   [--against stock,ollama,node-llama-cpp,llama-server] [--chart FILE]
 // A name is one of overheads.js's measurements, or a workload, alone or as in `calls:large`.
 
 import { cpus } from "node:os";
@@ -16,6 +17,7 @@ const { values, positionals } = parseArgs({
     model: { type: "string", default: "smollm2-1.7b:Q4_K_M" },
     rounds: { type: "string", default: "3" },
     "llama-server": { type: "string" },
+    against: { type: "string" },
     chart: { type: "string" },
   },
 });

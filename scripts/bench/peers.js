@@ -3,6 +3,7 @@
 import { writeFileSync } from "node:fs";
 import { ChatModel } from "../../dist/chat/model.js";
 import { translateChat } from "../../dist/protocols/openai/chat.js";
+import { fail } from "../system.js";
 import { chart } from "./chart.js";
 import { llamaloop, llamaServer, nodeLlamaCpp, ollama } from "./servers.js";
 import { median, WORKLOADS } from "./workloads.js";
@@ -11,25 +12,35 @@ const sum = (items, pick) => items.reduce((total, item) => total + (pick(item) ?
 
 async function contenders(model, options) {
   const described = await ChatModel.load(model, { describeOnly: true });
-  const render = async (body) => (await described.explain(translateChat(body).requests[0])).prompt;
-  return [
-    llamaloop("llamaloop", model),
-    llamaloop("stock", model, ["--kernels", "stock", "--levers", "stock"]),
-    await ollama(model, render),
-    nodeLlamaCpp(model, render),
-    options["llama-server"] && llamaServer(options["llama-server"], model, render),
-  ].filter(Boolean);
+  // A peer would leave the system text where the template puts it, so it is put in after our layout is chosen.
+  const render = async (body) => {
+    const [{ role, content }, ...rest] = body.messages;
+    const messages = role === "system" ? [{ role, content: "SystemText" }, ...rest] : body.messages;
+    const { prompt } = await described.explain(translateChat({ ...body, messages }).requests[0]);
+    return prompt.replace("SystemText", () => content);
+  };
+  const [program, ...flags] = options["llama-server"]?.split(" ") ?? [];
+  const others = {
+    stock: () => llamaloop("stock", model, ["--kernels", "stock", "--levers", "stock"]),
+    ollama: () => ollama(model, render),
+    "node-llama-cpp": () => nodeLlamaCpp(model, render),
+    "llama-server": () => program && llamaServer(program, flags, model, render),
+  };
+  const servers = [llamaloop("llamaloop", model)];
+  for (const name of options.against?.split(",") ?? Object.keys(others))
+    servers.push(await (others[name] ?? fail(`${name} is not one of ${Object.keys(others).join(", ")}`))());
+  return servers.filter(Boolean);
 }
 
 /** Seconds with their spread, then what shows that the server did the work: tokens in and out, and calls. */
 function cell(runs) {
   const seconds = runs.map((run) => run.seconds);
-  const spread = runs.length > 1 ? ` ±${((Math.max(...seconds) - Math.min(...seconds)) / 2).toFixed(1)}` : "";
+  const spread = runs.length > 1 ? ` ±${((Math.max(...seconds) - Math.min(...seconds)) / 2).toFixed(2)}` : "";
   const { replies } = runs[0];
   const counts = [(reply) => reply.promptTokens, (reply) => reply.tokens, (reply) => reply.calls.length].map(
     (pick) => sum(replies, pick),
   );
-  return `${median(seconds).toFixed(1)}${spread} (${counts.join("/")})`;
+  return `${median(seconds).toFixed(2)}${spread} (${counts.join("/")})`;
 }
 
 export async function comparePeers(model, isChosen, options) {
@@ -62,10 +73,9 @@ export async function comparePeers(model, isChosen, options) {
   );
   console.log(`|${"---|".repeat(servers.length + 5)}`);
   const bars = cases.map(({ title, tokens, runs }) => {
-    const [ours, stock, ...peers] = servers.map((server) =>
-      median(runs.get(server).map(({ seconds }) => seconds)),
-    );
-    const ratios = { stock: stock / ours, peer: Math.min(...peers) / ours };
+    const [ours, ...others] = servers.map((server) => median(runs.get(server).map(({ seconds }) => seconds)));
+    const stock = servers[1]?.name === "stock" ? others.shift() : Number.NaN;
+    const ratios = { stock: stock / ours, peer: Math.min(...others) / ours };
     const { replies } = runs.get(servers[0])[0];
     const share = (key) =>
       `${Math.round((100 * sum(replies, ({ timings }) => timings[key])) / sum(replies, (reply) => reply.tokens))}%`;
@@ -73,8 +83,7 @@ export async function comparePeers(model, isChosen, options) {
       title,
       tokens,
       ...servers.map((server) => cell(runs.get(server))),
-      `${ratios.stock.toFixed(1)}x`,
-      `${ratios.peer.toFixed(1)}x`,
+      ...Object.values(ratios).map((ratio) => (Number.isFinite(ratio) ? `${ratio.toFixed(1)}x` : "")),
     ];
     console.log(`| ${columns.join(" | ")} | ${share("forced_n")}, ${share("draft_n_accepted")} |`);
     return { label: `${title} (${tokens})`, ...ratios };

@@ -80,7 +80,7 @@ class Contender {
     ) {
       if (this.child.exitCode !== null)
         throw new Error(`${this.name} did not start: ${program} ${args.join(" ")}`);
-      await sleep(20);
+      await sleep(5);
     }
     return this;
   }
@@ -233,7 +233,7 @@ export function nodeLlamaCpp(model, render) {
   );
 }
 
-export function llamaServer(program, model, render) {
-  const args = (port) => ["-m", model, "--port", port, "-c", CONTEXT, "-t", THREADS].map(String);
+export function llamaServer(program, flags, model, render) {
+  const args = (port) => ["-m", model, "--port", port, "-c", CONTEXT, "-t", THREADS, ...flags].map(String);
   return completionPeer(new Contender("llama-server", (port) => [program, args(port)], "/health"), render);
 }

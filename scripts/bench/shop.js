@@ -1,6 +1,6 @@
 // A shop assistant's tools, and requests with their right calls. The labels are model-labelled.
 
-const tool = (name, description, properties) => ({
+export const functionTool = (name, description, properties) => ({
   type: "function",
   function: {
     name,
@@ -11,10 +11,10 @@ const tool = (name, description, properties) => ({
 const [text, count] = [{ type: "string" }, { type: "integer" }];
 
 export const TOOLS = [
-  tool("track_order", "Find where an order is", { order_id: count }),
-  tool("add_to_cart", "Put a product in the cart", { product: text, quantity: count }),
-  tool("check_stock", "See whether a store has a product", { product: text, city: text }),
-  tool("cancel_order", "Cancel an order", { order_id: count }),
+  functionTool("track_order", "Find where an order is", { order_id: count }),
+  functionTool("add_to_cart", "Put a product in the cart", { product: text, quantity: count }),
+  functionTool("check_stock", "See whether a store has a product", { product: text, city: text }),
+  functionTool("cancel_order", "Cancel an order", { order_id: count }),
 ];
 
 const PRODUCTS = ["kettle", "umbrella", "backpack", "lamp", "toaster", "blanket", "hammer"];

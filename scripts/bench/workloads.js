@@ -1,9 +1,10 @@
 // Each workload returns the seconds that it took and the replies that it got, for checking.
 
+import { CODING_TOOLS, fileText, systemText } from "./coding-agent.js";
 import { policy, shopRequest, TOOLS } from "./shop.js";
 
-/** What the four tools and their instructions take of a prefix. */
-const TOOL_TOKENS = 380;
+/** What the four tools, their instructions and the examples take of a prefix. */
+const TOOL_TOKENS = 860;
 const user = (content) => ({ role: "user", content });
 const system = (tokens, variant) => ({ role: "system", content: policy(tokens - TOOL_TOKENS, variant) });
 const call = (server, messages, max_tokens = 60) => server.ask({ messages, tools: TOOLS, max_tokens });
@@ -64,6 +65,48 @@ async function restart(server, tokens, variant) {
   return timed(async () => firstToken(await server.start(), tokens, variant, "Good morning."));
 }
 
+/** Its history is fixed, so that every server reads the same text. */
+async function codingTask(server, tools, folder, resultTokens) {
+  const task = user(`Find out why the filters in ${folder} drop small rows.`);
+  const messages = [{ role: "system", content: systemText(folder) }, task];
+  const replies = [];
+  for (const name of ["filters", "rows", "report", undefined]) {
+    replies.push(await server.ask({ messages, tools, max_tokens: 40 }));
+    if (replies.length === 1)
+      replies.push(
+        await server.ask({
+          messages: [user(`Give this task a short title: ${task.content}`)],
+          max_tokens: 10,
+        }),
+      );
+    if (!name) break;
+    const called = { name: "read_file", arguments: `{"path": "src/${name}.py", "limit": 200}` };
+    messages.push(
+      { role: "assistant", tool_calls: [{ function: called }] },
+      { role: "tool", content: fileText(name, resultTokens) },
+    );
+  }
+  const { promptTokens, timings } = replies[0];
+  if (timings) console.error(`  ${folder}: ${timings.cache_n} of ${promptTokens} tokens cached at first`);
+  return replies;
+}
+
+function codingDay(server, resultTokens, variant) {
+  // No cache has this round's tools.
+  const [{ function: first }, ...others] = CODING_TOOLS;
+  const tools = [
+    { type: "function", function: { ...first, description: `${variant}. ${first.description}` } },
+    ...others,
+  ];
+  const task = (folder) => codingTask(server, tools, `/home/dev/${folder}`, resultTokens);
+  return timed(async () => {
+    const replies = [await task("billing"), await task("shop/api")];
+    await server.stop();
+    await server.start();
+    return [...replies, await task("tools/importer")];
+  });
+}
+
 const prose = (server, tokens, variant) =>
   timed(() =>
     server.ask({
@@ -77,17 +120,23 @@ export const WORKLOADS = [
   {
     name: "prompt",
     title: "A new prompt",
-    sizes: [400, 4000],
+    sizes: [900, 4000],
     run: (server, ...rest) => timed(() => firstToken(server, ...rest)),
   },
-  { name: "calls", title: "3 short calls on a warm prefix", sizes: [400, 4000], run: shortCalls },
-  { name: "restart", title: "Start to first token, known prefix", sizes: [400, 4000], run: restart },
+  { name: "calls", title: "3 short calls on a warm prefix", sizes: [900, 4000], run: shortCalls },
+  { name: "restart", title: "Start to first token, known prefix", sizes: [1400, 4000], run: restart },
   {
     name: "agents",
     title: "4 agents, 3 turns each, new prefix",
-    sizes: [400, 4000],
+    sizes: [900, 4000],
     run: (server, tokens, variant) =>
       timed(() => Promise.all([0, 1, 2, 3].map((n) => agent(server, system(tokens, `Team ${variant}`), n)))),
+  },
+  {
+    name: "coding",
+    title: "A coding agent in 3 folders, with titles and a restart",
+    sizes: [200, 1000],
+    run: codingDay,
   },
   { name: "edit", title: "An edit that repeats the prompt", sizes: [110, 1100], run: edit },
   { name: "prose", title: "Free prose", sizes: [64, 640], run: prose },
