@@ -57,6 +57,45 @@ test("a model lands in the hub's own cache layout, with the token, and then need
   await expectWhole();
 });
 
+test("a gated repository is named as one", async () => {
+  (await startHub(ONE)).isGated = true;
+  await expect(resolveModel("acme/one")).rejects.toThrow(/acme\/one is gated; .*HF_TOKEN/);
+});
+
+test("the token that the hub's own client saved is used, and ~ in its paths is the home folder", async () => {
+  const hub = await startHub(ONE);
+  const home = scratchFolder();
+  vi.stubEnv("HOME", home)
+    .stubEnv("HF_TOKEN", "")
+    .stubEnv("HF_HOME", "~")
+    .stubEnv("HF_HUB_CACHE", "~/models");
+  writeFileSync(join(home, "token"), "made-up\n");
+  expect((await resolveModel("acme/one")).path.startsWith(join(home, "models"))).toBe(true);
+  expect(hub.requests[0].authorization).toBe("Bearer made-up");
+});
+
+test("a rate limit is waited out", async () => {
+  const hub = await startHub(ONE);
+  hub.listingFaults.push((response) => response.writeHead(429, { ratelimit: '"api";r=0;t=1' }).end());
+  await expectWhole();
+  expect(hub.requests.filter(({ url }) => url.includes("/revision/"))).toHaveLength(2);
+});
+
+test("what another program cached serves when the hub is down, and offline mode asks it nothing", async () => {
+  const hub = await startHub(ONE);
+  const { path } = await resolveModel("acme/one");
+  hub.requests.length = 0;
+  vi.stubEnv("LLAMALOOP_HOME", scratchFolder()).stubEnv("HF_HUB_OFFLINE", "1");
+  await expectWhole();
+  await expect(resolveModel("acme/one:Q8_0")).rejects.toThrow(/not cached, and HF_HUB_OFFLINE is set/);
+  expect(hub.requests).toEqual([]);
+  hub.close();
+  vi.stubEnv("LLAMALOOP_HOME", scratchFolder()).stubEnv("HF_HUB_OFFLINE", "0");
+  await expectWhole();
+  await cli(["rm", "acme/one"]).exited;
+  expect(existsSync(path)).toBe(true);
+});
+
 test("a cut connection resumes, and progress never runs backwards", async () => {
   const hub = await startHub(ONE);
   hub.faults.push(cutAt(100_000));

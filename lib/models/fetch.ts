@@ -2,7 +2,7 @@ import { basename, join } from "node:path";
 import { LlamaloopError } from "../errors.js";
 import { recordFetched } from "./catalog.js";
 import { type HubFile, type HubListing, listRepository } from "./hub.js";
-import { cacheFiles } from "./hub-cache.js";
+import { cacheFiles, listCached } from "./hub-cache.js";
 import { checkImportable, importFolder, isSettingsFile, isWeightsFile } from "./import/importer.js";
 import type { FetchOptions } from "./progress.js";
 
@@ -31,13 +31,31 @@ function chooseGguf({ repo }: HubListing, files: HubFile[], quantization: string
   throw new LlamaloopError("model_not_found", `${repo} ${problem}; it has ${offered}`);
 }
 
+/** With `mayBeStale`, what another program has cached serves when the hub does not. */
 export async function fetchFromHub(
   source: string,
-  repo: string,
+  [repo, quantization]: [string, string | undefined],
+  options: FetchOptions,
+  mayBeStale: boolean,
+): Promise<string> {
+  const fetchListed = (listing: HubListing): Promise<string> =>
+    fetchFiles(source, listing, quantization, options);
+  return listRepository(repo, options.signal).then(fetchListed, async (error) => {
+    const cached = mayBeStale && error instanceof LlamaloopError ? await listCached(repo) : undefined;
+    if (!cached) throw error;
+    return fetchListed(cached).catch((other) =>
+      Promise.reject(other?.code === "model_not_found" ? error : other),
+    );
+  });
+}
+
+async function fetchFiles(
+  source: string,
+  listing: HubListing,
   quantization: string | undefined,
   options: FetchOptions,
 ): Promise<string> {
-  const listing = await listRepository(repo, options.signal);
+  const { repo } = listing;
   const ggufs = listing.files.filter(({ path }) => /\.gguf$/i.test(path) && !/mmproj|imatrix/i.test(path));
   if (ggufs.length > 0) {
     const parts = chooseGguf(listing, ggufs, quantization);

@@ -1,16 +1,27 @@
-import { existsSync } from "node:fs";
-import { link, mkdir, rm, symlink, writeFile } from "node:fs/promises";
-import { homedir } from "node:os";
-import { dirname, join, relative, resolve } from "node:path";
+import { existsSync, statSync } from "node:fs";
+import { link, mkdir, readdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
+import { dirname, join, relative, sep } from "node:path";
 import { download } from "./download.js";
 import type { HubFile, HubListing } from "./hub.js";
+import { hubCache } from "./hub-settings.js";
 import type { FetchOptions } from "./progress.js";
 
 /** A repository's folder in the cache that Hugging Face's own tools use. */
 function repositoryFolder(repo: string): string {
-  const { HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME } = process.env;
-  const home = HF_HOME || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "huggingface");
-  return resolve(HF_HUB_CACHE || join(home, "hub"), `models--${repo.replace("/", "--")}`);
+  return join(hubCache(), `models--${repo.replace("/", "--")}`);
+}
+
+/** What any program has cached of a repository. */
+export async function listCached(repo: string): Promise<HubListing | undefined> {
+  const root = repositoryFolder(repo);
+  const commit = (await readFile(join(root, "refs", "main"), "utf8").catch(() => "")).trim();
+  const folder = join(root, "snapshots", commit);
+  if (!/^[0-9a-f]+$/.test(commit) || !existsSync(folder)) return undefined;
+  const files = (await readdir(folder, { recursive: true })).flatMap((name) => {
+    const found = statSync(join(folder, name), { throwIfNoEntry: false });
+    return found?.isFile() ? { path: name.replaceAll(sep, "/"), size: found.size, digest: "", url: "" } : [];
+  });
+  return { repo, commit, files, isCached: true };
 }
 
 export interface CachedFiles {
@@ -29,6 +40,7 @@ export async function cacheFiles(
   const folder = join(root, "snapshots", listing.commit);
   const created: string[] = [];
   const used: string[] = [];
+  if (listing.isCached) return { folder, created, used };
   for (const file of files) {
     const blob = join(root, "blobs", file.digest);
     const name = join(folder, file.path);

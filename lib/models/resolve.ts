@@ -37,9 +37,9 @@ export function nameOfSource(source: string): string {
 }
 
 /** Downloads the hub's current version of `source`, and converts it if need be. */
-export async function pull(source: string, options: FetchOptions = {}): Promise<string> {
+export async function pull(source: string, options: FetchOptions = {}, mayBeStale = false): Promise<string> {
   const { fetchFromHub } = await import("./fetch.js");
-  return fetchFromHub(source, ...splitQuantization(source), options);
+  return fetchFromHub(source, splitQuantization(source), options, mayBeStale);
 }
 
 /** Turns a profile, repository, file or folder into a GGUF file. What is cached needs no network. */
@@ -56,7 +56,7 @@ export async function resolveModel(model: string, options: FetchOptions = {}): P
     return { name, path: await importFolder(resolve(location), name, quantization, options) };
   }
   if (source)
-    return { name: model, path: (await findFetched(source))?.path ?? (await pull(source, options)) };
+    return { name: model, path: (await findFetched(source))?.path ?? (await pull(source, options, true)) };
   const profiles = [...PROFILES.keys()].join(", ");
   throw new LlamaloopError(
     "model_not_found",
@@ -75,10 +75,14 @@ export async function resolveDefaultModel(
     return await resolveModel(DEFAULT_PROFILE, options);
   } catch (error) {
     const code = error instanceof LlamaloopError ? error.code : undefined;
-    const isOffline = code === "download_failed" && (await findFetched(hubSource(FALLBACK_PROFILE) ?? ""));
-    if (code !== "hub_refused" && !isOffline) throw error;
+    if (code !== "hub_refused" && code !== "download_failed") throw error;
+    const isRefused = code === "hub_refused";
+    const { listCached } = await import("./hub-cache.js");
+    const source = hubSource(FALLBACK_PROFILE) ?? "";
+    if (!isRefused && !(await findFetched(source)) && !(await listCached(splitQuantization(source)[0])))
+      throw error;
     notify(
-      `The hub ${isOffline ? "cannot be reached for" : "refused"} ${DEFAULT_PROFILE}; using ${FALLBACK_PROFILE} instead.`,
+      `The hub ${isRefused ? "refused" : "cannot be reached for"} ${DEFAULT_PROFILE}; using ${FALLBACK_PROFILE} instead.`,
     );
     return resolveModel(FALLBACK_PROFILE, options);
   }

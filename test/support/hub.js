@@ -11,13 +11,14 @@ export const COMMIT = "c".repeat(40);
  * request in place of the hub.
  */
 export async function startHub(repositories) {
-  const hub = { requests: [], faults: [] };
+  const hub = { requests: [], faults: [], listingFaults: [], isGated: false };
   const server = createServer((request, response) => {
     hub.requests.push({ url: request.url, ...request.headers });
     const [, repo, route, rest] =
       /^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(revision|tree|resolve)\/\w+\/?([^?]*)/.exec(request.url);
     const files = repositories[repo];
     if (!files) return response.writeHead(403).end();
+    if (route === "revision" && hub.listingFaults.length > 0) return hub.listingFaults.shift()(response);
     if (route === "revision") return response.end(JSON.stringify({ sha: COMMIT }));
     if (route === "tree") {
       const describe = ([path, bytes]) => ({
@@ -25,7 +26,7 @@ export async function startHub(repositories) {
         path,
         size: bytes.length,
         oid: COMMIT,
-        lfs: { oid: createHash("sha256").update(bytes).digest("hex") },
+        lfs: { oid: hub.isGated ? "*".repeat(64) : createHash("sha256").update(bytes).digest("hex") },
       });
       return response.end(JSON.stringify(Object.entries(files).map(describe)));
     }
@@ -44,6 +45,7 @@ export async function startHub(repositories) {
   hub.cache = scratchFolder();
   vi.stubEnv("HF_ENDPOINT", `http://127.0.0.1:${hub.port}`)
     .stubEnv("HF_HUB_CACHE", hub.cache)
+    .stubEnv("HF_HOME", scratchFolder())
     .stubEnv("LLAMALOOP_HOME", scratchFolder());
   onTestFinished(() => {
     vi.unstubAllEnvs();
