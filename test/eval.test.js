@@ -114,7 +114,7 @@ test("a file of tasks may have a byte-order mark and CRLF, and its faults are na
   const saved = (text) => readTasks(scratchFile("mine.json", text));
   const windows = `\ufeff${JSON.stringify(content, null, 2).replaceAll("\n", "\r\n")}\r\n`;
   expect(await saved(windows)).toEqual(await saved(JSON.stringify(content)));
-  await expect(saved(Buffer.from(windows, "utf16le"))).rejects.toThrow(/utf-8/);
+  await expect(saved(Buffer.from(windows, "utf16le"))).rejects.toThrow(/not text in UTF-8/);
   await expect(saved("")).rejects.toThrow(/mine.json: it is empty/);
   await expect(readTasks(taskFile({ ...TASK, anwser: 1 }))).rejects.toThrow(/tasks\[0\].*anwser/);
   await expect(readTasks(taskFile({ ...TASK, calls: [{ name: "wether" }] }))).rejects.toThrow(

@@ -3,6 +3,7 @@ import { readdir, readFile, stat, writeFile } from "node:fs/promises";
 import { z } from "zod";
 import { LlamaloopError, messageOf } from "../errors.js";
 import { inHome, writeWhole } from "../home.js";
+import { decodeText } from "../text.js";
 
 const Saved = z.object({
   version: z.literal(1, "it was saved by a newer llamaloop"),
@@ -33,7 +34,7 @@ export async function conversationNames(): Promise<string[]> {
 
 export async function readConversation(name: string): Promise<Conversation> {
   try {
-    return Saved.parse(JSON.parse(await readFile(pathOf(name), "utf8")));
+    return Saved.parse(JSON.parse(decodeText(await readFile(pathOf(name)))));
   } catch (cause) {
     const isMissing = (cause as NodeJS.ErrnoException).code === "ENOENT";
     const reason = isMissing

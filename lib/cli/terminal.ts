@@ -6,6 +6,7 @@ import type { Engine } from "../engine/engine.js";
 import { LlamaloopError, messageOf } from "../errors.js";
 import { parseJson } from "../json.js";
 import type { Progress } from "../models/progress.js";
+import { decodeText } from "../text.js";
 
 const VERBS = { download: "Downloading", convert: "Converting", quantize: "Quantising", load: "Loading" };
 /** Settings files come and go too fast to be worth a line. */
@@ -60,17 +61,17 @@ export function describeBackend({ runtime, facts, threads }: Engine): string {
   return `CPU (${runtime.cpu} variant, ${kernels}, ${threads} thread${threads === 1 ? "" : "s"}${noGpu})`;
 }
 
-/** A file, or standard input for "-". */
-export async function readInput(path: string): Promise<string> {
-  return new TextDecoder().decode(await (path === "-" ? buffer(process.stdin) : readFile(path)));
-}
-
-export async function readJson(path: string): Promise<unknown> {
+async function readAs<T>(path: string, form: string, parse: (text: string) => T): Promise<T> {
   try {
-    return parseJson(await readInput(path));
+    return parse(decodeText(await (path === "-" ? buffer(process.stdin) : readFile(path))));
   } catch (cause) {
-    throw new LlamaloopError("invalid_request", `cannot read ${path} as JSON: ${messageOf(cause)}`, {
+    const name = path === "-" ? "standard input" : path;
+    throw new LlamaloopError("invalid_request", `cannot read ${name} as ${form}: ${messageOf(cause)}`, {
       cause,
     });
   }
 }
+
+/** A file, or standard input for "-". */
+export const readInput = (path: string): Promise<string> => readAs(path, "text", String);
+export const readJson = (path: string): Promise<unknown> => readAs(path, "JSON", parseJson);

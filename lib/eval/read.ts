@@ -3,6 +3,7 @@ import { basename, dirname, extname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { LlamaloopError, messageOf } from "../errors.js";
 import { parseJson } from "../json.js";
+import { decodeText } from "../text.js";
 import { bfclTasks, isBfclCase } from "./bfcl.js";
 import type { Task } from "./task.js";
 import { ownTasks } from "./task-file.js";
@@ -11,7 +12,7 @@ export const BUILT_IN_TASKS = fileURLToPath(new URL("../../eval", import.meta.ur
 
 /** One JSON value, or one on each line. */
 async function readValues(path: string): Promise<unknown[]> {
-  const text = new TextDecoder("utf-8", { fatal: true }).decode(await readFile(path));
+  const text = decodeText(await readFile(path));
   const lines = text.split("\n").filter((line) => line.trim());
   return lines.every((line) => /^\{.*\}\s*$/.test(line)) ? lines.map(parseJson) : [parseJson(text)];
 }

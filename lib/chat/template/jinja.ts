@@ -123,7 +123,8 @@ export class Jinja {
   readonly #program: Node;
 
   constructor(readonly source: string) {
-    this.#program = instrument(new Template(source).parsed);
+    // Python's Jinja reads every kind of line break as LF.
+    this.#program = instrument(new Template(source.replace(/\r\n?/g, "\n")).parsed);
   }
 
   render(variables: Record<string, unknown>): string {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import type { GgufValue, SourceTensor } from "../../engine/addon.js";
 import { messageOf } from "../../errors.js";
+import { decodeText } from "../../text.js";
 
 export const size = z.int().positive();
 
@@ -42,7 +43,7 @@ export function renamer(
 
 export async function readText(folder: string, name: string): Promise<string | undefined> {
   const path = join(folder, name);
-  return existsSync(path) ? new TextDecoder().decode(await readFile(path)) : undefined;
+  return existsSync(path) ? decodeText(await readFile(path)) : undefined;
 }
 
 /** Checks the settings that came from the file `name`. */
