@@ -19,6 +19,7 @@ import {
 import { MODELS, referenceData } from "./support/files.js";
 import { callable, compilerFor, jsonAnswer } from "./support/plans.js";
 import { object } from "./support/requests.js";
+import { expectCallableInFull } from "./support/sample-calls.js";
 
 let engine;
 let compile;
@@ -57,6 +58,45 @@ describe.each([
   ["regex shorthand", text({ pattern: "^R\\d{3}$" }), "R204", "R20", "grammar"],
   ["a needless escape", text({ pattern: "^ok\\=1\\-[\\w-.]$" }), "ok=1-.", "ok=2-a", "grammar"],
   ["Python's anchors and groups", text({ pattern: "\\A(?P<x>a+)\\Z" }), "aa", "ab", "grammar"],
+  ["an inline flag", text({ pattern: "(?i)^(on|o[f-g]f)$" }), "OfF", "of", "grammar"],
+  ["a flag on a group", text({ pattern: "^(?i:a)b$" }), "Ab", "AB", "grammar"],
+  ["POSIX's and Java's classes", text({ pattern: "^[[:digit:]]\\p{Alpha}\\pL$" }), "1aé", "aaa", "grammar"],
+  ["PCRE's pruning", text({ pattern: "(?x) ^ (?>a) b++ c{,2} $ # three" }), "abbc", "abccc", "grammar"],
+  [
+    "an enum beside its array",
+    { type: "array", items: text(), enum: ["a", "b"] },
+    ["b", "a"],
+    ["c"],
+    "grammar",
+  ],
+  ["an enum in another type", { type: "integer", enum: ["1", "2"] }, 2, 3, "grammar"],
+  ["a type as a list in a string", { type: "integer, boolean" }, true, 1.5, "grammar"],
+  ["a type of Python's", { type: "Optional[List[str]]" }, null, 1, "grammar"],
+  ["a type of Java's", { type: "long" }, 7, 1.5, "grammar"],
+  ["a type's name for a schema", { type: "array", items: "integer" }, [1], ["a"], "grammar"],
+  [
+    "Go's empty values",
+    { type: "integer", enum: [], format: "", anyOf: [], items: null },
+    1,
+    true,
+    "grammar",
+  ],
+  ["PHP's and Lua's", { type: "object", properties: [], required: {} }, {}, 1, "grammar"],
+  ["a count as text", text({ maxLength: "2" }), "ab", "abc", "grammar"],
+  [
+    "required among the properties",
+    { type: "object", properties: { a: text(), required: ["a"] } },
+    { a: "" },
+    {},
+    "grammar",
+  ],
+  [
+    "definitions below the root",
+    { $defs: { N: { type: "integer" } }, type: "array", items: { $ref: "#/$defs/N" } },
+    [1],
+    [true],
+    "grammar",
+  ],
   ["a lookahead", text({ pattern: "^(?!bad)[a-z]+$", maxLength: 5 }), "good", "badly", "check"],
   [
     "a length beside a lookahead",
@@ -156,13 +196,14 @@ test.each([
   [{ type: "integer", minimum: 5, maximum: 1 }, '"minimum" at #/properties/value'],
   [{ type: "integer", minimum: 1.2, maximum: 1.8 }, '"minimum" at #/properties/value'],
   [text({ minLength: 3, maxLength: 2 }), '"minLength" at #/properties/value'],
-  [{ type: "array", minItems: 1, items: { enum: [] } }, '"enum" at #/properties/value/items'],
-  [text({ enum: [1] }), '"enum" at #/properties/value'],
+  [{ type: "array", minItems: 1, items: { not: {} } }, '"not" at #/properties/value/items'],
+  [text({ enum: [[]] }), '"enum" at #/properties/value'],
   [{ allOf: [text(), { type: "integer" }] }, '"allOf" at #/properties/value'],
   [object({}, ["a"], { additionalProperties: false }), '"required" at #/properties/value'],
+  [object({ a: { type: "integer", enum: ["x"] } }, []), '"enum" at #/properties/value/properties/a'],
   [{ type: "strung" }, '"type" at #/properties/value names the unknown type'],
   [text({ pattern: "(" }), '"pattern" at #/properties/value is not a regular expression'],
-  [text({ maxLength: "5" }), '"maxLength" at #/properties/value must be a whole number'],
+  [text({ maxLength: "five" }), '"maxLength" at #/properties/value must be a whole number'],
   [text({ pattern: "^a{5}$", maxLength: 2 }), "Unsatisfiable"],
 ])("%j is refused by tool, path and keyword", async (schema, reason) => {
   await expect(judgeOf(schema)).rejects.toMatchObject({
@@ -206,6 +247,18 @@ test("an answer keeps its schema's key order, even for keys like numbers", async
   const { grammar } = await compile({ dialect: GENERIC, answer: jsonAnswer(schema) });
   expect(await engine.fit(grammar, await engine.tokenize(['{"b": 0, "2": 0}']))).toBe("whole");
 });
+
+const bfcl = referenceData("bfcl");
+test.runIf(bfcl)(
+  "every tool of BFCL's, as it is written there, can be called with all of its parameters",
+  async () => {
+    const files = readdirSync(bfcl).filter((name) => name.endsWith(".json"));
+    const lines = files.flatMap((name) => readFileSync(join(bfcl, name), "utf8").trim().split("\n"));
+    const tools = lines.flatMap((line) => parseJson(line).function);
+    expect(tools.length).toBeGreaterThan(500);
+    for (const { name, parameters } of tools) await expectCallableInFull(engine, name, parameters);
+  },
+);
 
 const suite = referenceData("json-schema-suite");
 test.runIf(suite)(

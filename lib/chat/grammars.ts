@@ -16,6 +16,8 @@ export interface CompiledPlan {
   plan: ReplyPlan;
   lark: string;
   grammar: Grammar;
+  /** For each tool whose schema could not be used as it is, why not. */
+  warnings?: string[];
 }
 
 const portable = (plan: PlanSource): PortablePlan => ({ ...plan, dialect: dialectIndex(plan.dialect) });
@@ -30,6 +32,16 @@ function reasonOf(error: unknown): string {
       ?.replace(/\s+/g, " ")
       .trim()
       .slice(0, 300) ?? ""
+  );
+}
+
+/** One tool must not fail a request that has others. */
+function isOddTool(error: unknown, { tools }: PlanSource): boolean {
+  return (
+    tools.length > 1 &&
+    error instanceof LlamaloopError &&
+    error.code === "invalid_schema" &&
+    error.details.param === "tools"
   );
 }
 
@@ -53,7 +65,9 @@ export class Grammars {
     if (!compiling) {
       // A schema's text is a slice of its request's body, all of which the cache would keep alive.
       const source = mapSchemas(given, (schema) => structuredClone(schema));
-      compiling = this.#build(source).catch((error) => this.#buildLoosened(source, reasonOf(error)));
+      compiling = this.#build(source).catch((error) =>
+        this.#buildLoosened(source, isOddTool(error, source) ? messageOf(error) : reasonOf(error)),
+      );
       this.#compiled.set(key, compiling);
       compiling.catch(() => this.#compiled.delete(key));
     }
@@ -75,10 +89,18 @@ export class Grammars {
     const { tools, answer } = source;
     const bare = { ...source, reasoning: undefined, tools: [] };
     const schemas: SchemaSource[] = [];
-    for (const { name, schema } of tools)
-      schemas.push(
-        await this.#loosen(schema, (one) => ({ ...bare, tools: [{ name, schema: one }], answer: "none" })),
-      );
+    const warnings: string[] = [];
+    for (const { name, schema } of tools) {
+      const loosen = (form: SchemaSource): Promise<SchemaSource> =>
+        this.#loosen(form, (one) => ({ ...bare, tools: [{ name, schema: one }], answer: "none" }));
+      const salvage = async (error: unknown): Promise<SchemaSource> => {
+        if (!isOddTool(error, source)) throw error;
+        warnings.push(`${messageOf(error)}; that part is not enforced`);
+        const [most = schema, least = schema] = await this.jobs.run("salvaged", [schema]);
+        return loosen(most).catch(() => loosen(least));
+      };
+      schemas.push(await loosen(schema).catch(salvage));
+    }
     if (typeof answer === "object" && "schema" in answer)
       schemas.push(await this.#loosen(answer.schema, (one) => ({ ...bare, answer: { schema: one } })));
 
@@ -88,9 +110,9 @@ export class Grammars {
         param,
       });
     };
-    if (!schemas.some(({ refused }) => refused)) unusable(firstReason);
+    if (warnings.length === 0 && !schemas.some(({ refused }) => refused)) unusable(firstReason);
     const loosened = mapSchemas(source, (schema, i) => schemas[i] ?? schema);
-    return this.#build(loosened).catch((error) => unusable(reasonOf(error)));
+    return { ...(await this.#build(loosened).catch((error) => unusable(reasonOf(error)))), warnings };
   }
 
   /** The strictest form of `schema` that compiles in the plan which `alone` makes of it. */

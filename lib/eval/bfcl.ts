@@ -1,7 +1,7 @@
 // The single-turn sets of the Berkeley Function Calling Leaderboard.
 
 import { z } from "zod";
-import { TYPE_ALIASES } from "../chat/schema/normalize.js";
+import { typesNamed } from "../chat/schema/type-names.js";
 import { isObject } from "../json.js";
 import { parseFields } from "../protocols/fields.js";
 import { Messages, type Task, ToolShape } from "./task.js";
@@ -25,7 +25,7 @@ function jsonSchema(node: unknown): unknown {
     isObject(properties) && Object.entries(properties).map(([key, value]) => [key, jsonSchema(value)]);
   return {
     ...node,
-    type: type === "any" ? "string" : (TYPE_ALIASES[String(type)] ?? type),
+    type: type === "any" ? "string" : (typesNamed(String(type))?.[0] ?? type),
     properties: converted ? Object.fromEntries(converted) : undefined,
     items: jsonSchema(items),
   };

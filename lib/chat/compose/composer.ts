@@ -3,7 +3,7 @@ import { dialectAt } from "../dialects/catalog.js";
 import { replyGrammar } from "../grammar.js";
 import { Lark } from "../lark.js";
 import { mapSchemas, type PortablePlan, type SchemaTraits } from "../plan.js";
-import { scalarSchemas, ValueSchema, violation } from "../schema/schema.js";
+import { salvagedSchemas, scalarSchemas, ValueSchema, violation } from "../schema/schema.js";
 import type { SchemaSource } from "../schema/source.js";
 import { jsonRule } from "../schema/value-grammar.js";
 import { ChatTemplate, type SpecialTokens, type TemplateSeed } from "../template/template.js";
@@ -56,6 +56,10 @@ export class Composer extends Renderer {
       const lark = new Lark(this.vocabulary);
       return [key, lark.finish(jsonRule(lark, node, node))];
     });
+  }
+
+  salvaged(source: SchemaSource): SchemaSource[] {
+    return salvagedSchemas(source);
   }
 
   violation(source: SchemaSource, json: string): string | undefined {

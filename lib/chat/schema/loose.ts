@@ -1,7 +1,7 @@
 // A loosened schema: the keywords that a grammar can enforce, and ways to look at them.
 
 import { NumberText } from "../../json.js";
-import { JSON_TYPES } from "./normalize.js";
+import { JSON_TYPES } from "./type-names.js";
 
 export type JsonType = (typeof JSON_TYPES)[number];
 

@@ -1,12 +1,7 @@
 import { type Exact, isObject, toExact } from "../../json.js";
 import { branches, type JsonType, KEYWORDS_BY_TYPE, type Loose, REF_PREFIX } from "./loose.js";
-import {
-  JSON_TYPES,
-  type SchemaDocument,
-  SchemaFault,
-  type SchemaNode,
-  type SchemaObject,
-} from "./normalize.js";
+import { type SchemaDocument, SchemaFault, type SchemaNode, type SchemaObject } from "./normalize.js";
+import { JSON_TYPES } from "./type-names.js";
 
 const BOUNDS = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"] as const;
 /** Enforced while sampling, unless llguidance turns out to refuse a particular one. */
@@ -42,6 +37,8 @@ const FORMATS = new Set([
 export interface Loosening {
   refused: Set<string> | undefined;
   isCoarse: boolean;
+  /** A property that no value fits is then a fault, unless the schema plainly forbids it. */
+  needsEveryProperty: boolean;
 }
 
 /** One keyword of `node` as a schema of its own. Its JSON is its key among the refused. */
@@ -177,6 +174,10 @@ export class Loosener {
     const properties = node.properties ? this.#children(node, "properties") : undefined;
     const asLoose = (results: Map<string, Result>): Map<string, Loose | false> =>
       new Map(Array.from(results, ([name, result]) => [name, orFalse(result)]));
+    for (const [name, result] of this.loosening.needsEveryProperty ? (properties ?? []) : []) {
+      const given = (node.properties as SchemaObject)[name];
+      if (isFault(result) && isObject(given) && !isTrivial(given.not)) throw result;
+    }
     if (properties) loose.properties = asLoose(properties);
     if (required.length > 0) loose.required = required;
 

@@ -3,6 +3,8 @@
 import { dereference, type Schema } from "@cfworker/json-schema";
 import { messageOf } from "../../errors.js";
 import { isObject } from "../../json.js";
+import { strictPattern } from "./regex-dialects.js";
+import { JSON_TYPES, typesNamed } from "./type-names.js";
 
 export type SchemaNode = boolean | SchemaObject;
 export type SchemaObject = Record<string, unknown>;
@@ -13,71 +15,40 @@ export class SchemaFault extends Error {
   }
 }
 
-export const JSON_TYPES = ["object", "array", "string", "number", "integer", "boolean", "null"] as const;
-/** What schemas that were generated from Python or TypeScript types say instead. */
-export const TYPE_ALIASES: Record<string, string> = {
-  dict: "object",
-  list: "array",
-  tuple: "array",
-  str: "string",
-  float: "number",
-  int: "integer",
-  bool: "boolean",
-  none: "null",
-};
-
-const NUMBERS = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
-const COUNTS = ["Length", "Items", "Properties", "Contains"].flatMap((what) => [`min${what}`, `max${what}`]);
+export const NUMBERS = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
+export const COUNTS = ["Length", "Items", "Properties", "Contains"].flatMap((what) => [
+  `min${what}`,
+  `max${what}`,
+]);
 /** These apply to the same value as the schema that holds them. */
 const IN_PLACE = ["allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"];
-const LISTS = ["allOf", "anyOf", "oneOf", "prefixItems"];
-const MAPS = ["properties", "patternProperties", "dependentSchemas", "dependencies"];
-const SUBSCHEMAS = [
+export const LISTS = ["allOf", "anyOf", "oneOf", "prefixItems"];
+export const MAPS = ["properties", "patternProperties", "dependentSchemas", "dependencies"];
+export const SUBSCHEMAS = [
   ...new Set([...IN_PLACE, ...LISTS, ...MAPS]),
   ...["items", "additionalItems", "unevaluatedItems", "contains"],
   ...["additionalProperties", "unevaluatedProperties", "propertyNames"],
 ];
 
-/** Python's and JavaScript's older regex syntax, in the strict form that the validator compiles. */
-function strictPattern(pattern: unknown, path: string, keyword: string): string {
+function readPattern(pattern: unknown, path: string, keyword: string): string {
   if (typeof pattern !== "string") throw new SchemaFault(path, keyword, "must be a string");
-  const anchors: Record<string, string> = { A: "^", Z: "$", z: "$" };
-  const modern = pattern
-    .replace(/\\([\s\S])/g, (found, character: string) => {
-      if (anchors[character]) return anchors[character];
-      if (!/[\s!"#%&',\-:;<=>@_`~]/.test(character)) return found;
-      return `\\x${character.charCodeAt(0).toString(16).padStart(2, "0")}`;
-    })
-    .replaceAll("(?P<", "(?<");
-  // A hyphen beside a class such as \w, and a brace that is no quantifier, stand for themselves.
-  const literal = modern
-    .replace(/\[(?:\\[\s\S]|[^\]\\])*\]/g, (set) =>
-      set.replace(/(?<=\\[wdsWDS])-(?!\])|(?<!^\[\^?)-(?=\\[wdsWDS])/g, "\\x2d"),
-    )
-    .replace(/\\[pPu]\{[^}]*\}|\\[\s\S]|\[(?:\\[\s\S]|[^\]\\])*\]|\{\d+,?\d*\}|([{}\]])/g, (found, lone) =>
-      lone ? `\\${lone}` : found,
-    );
-  let failure: unknown;
-  for (const candidate of [pattern, modern, literal]) {
-    try {
-      return new RegExp(candidate, "u") && candidate;
-    } catch (error) {
-      failure = error;
-    }
+  try {
+    return strictPattern(pattern);
+  } catch (error) {
+    throw new SchemaFault(path, keyword, `is not a regular expression: ${messageOf(error)}`);
   }
-  throw new SchemaFault(path, keyword, `is not a regular expression: ${messageOf(failure)}`);
 }
 
 function normalizeType(node: SchemaObject, path: string): void {
-  if (node.type === "any") delete node.type;
   if (node.type === undefined) return;
-  const types = [node.type].flat().map((type) => {
-    const name = String(type).toLowerCase();
-    const known = JSON_TYPES.find((candidate) => candidate === (TYPE_ALIASES[name] ?? name));
+  const types = [node.type].flat().flatMap((type) => {
+    const known = typesNamed(String(type));
     if (!known) throw new SchemaFault(path, "type", `names the unknown type ${JSON.stringify(type)}`);
     return known;
   });
-  node.type = node.nullable === true ? [...types, "null"] : types;
+  const all = new Set(node.nullable === true ? [...types, "null"] : types);
+  if (all.size === JSON_TYPES.length) delete node.type;
+  else node.type = [...all];
 }
 
 function normalizeKeywords(node: SchemaObject, path: string): void {
@@ -108,11 +79,11 @@ function normalizeKeywords(node: SchemaObject, path: string): void {
   );
   expect(["$ref", "$dynamicRef", "format"], "a string", (value) => typeof value === "string");
 
-  if (node.pattern !== undefined) node.pattern = strictPattern(node.pattern, path, "pattern");
+  if (node.pattern !== undefined) node.pattern = readPattern(node.pattern, path, "pattern");
   if (isObject(node.patternProperties)) {
     const entries = Object.entries(node.patternProperties);
     node.patternProperties = Object.fromEntries(
-      entries.map(([key, value]) => [strictPattern(key, path, "patternProperties"), value]),
+      entries.map(([key, value]) => [readPattern(key, path, "patternProperties"), value]),
     );
   }
   // Draft 3 marks a required property inside the property.

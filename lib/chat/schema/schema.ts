@@ -1,19 +1,20 @@
 import { type Schema, validate } from "@cfworker/json-schema";
 import { messageOf } from "../../errors.js";
 import { within } from "../../event-loop.js";
-import { parseExact, toPlain } from "../../json.js";
+import { type Exact, parseExact, stringifyExact, toPlain } from "../../json.js";
 import type { TextGrammar } from "../types.js";
 import { branches, type Loose } from "./loose.js";
 import { Loosener, SCALAR_KEYWORDS, scalarSchema } from "./loosen.js";
 import { SchemaDocument, SchemaFault, type SchemaNode, type SchemaObject } from "./normalize.js";
+import { repaired } from "./repair.js";
 import { refusal, type SchemaSource } from "./source.js";
 
 const TIMEOUT_MS = 1000;
 /** With one of these, checking a small value can take for ever. Without, it is linear. */
 const SLOW_KEYWORDS = ["pattern", "patternProperties", "format", "$ref", "$dynamicRef", "$recursiveRef"];
 
-const documentOf = ({ json }: SchemaSource): SchemaDocument =>
-  new SchemaDocument(toPlain(parseExact(json)) as SchemaNode);
+const documentOf = ({ json, param }: SchemaSource): SchemaDocument =>
+  new SchemaDocument(toPlain(repaired(parseExact(json), param === "tools")) as SchemaNode);
 
 function check({ lookup }: SchemaDocument, node: SchemaNode, value: unknown): ReturnType<typeof validate> {
   return validate(value, node as Schema, "2020-12", lookup);
@@ -48,7 +49,11 @@ export class ValueSchema {
         const rest = node.const === undefined ? Object.create(node, { enum: { value: undefined } }) : node;
         return check(document, rest, value).valid;
       };
-      const loosener = new Loosener(document, { refused: refused && new Set(refused), isCoarse }, isValid);
+      const loosener = new Loosener(
+        document,
+        { refused: refused && new Set(refused), isCoarse, needsEveryProperty: param === "tools" },
+        isValid,
+      );
       this.#loose = bounded(document, () => (param === "tools" ? asObject(loosener.run()) : loosener.run()));
       this.#isExact = loosener.isExact;
     } catch (error) {
@@ -71,6 +76,37 @@ export class ValueSchema {
   noteUnenforced(): void {
     this.#isExact = false;
   }
+}
+
+/** Ever plainer forms of a tool's schema that cannot be used. Each still has every parameter. */
+export function salvagedSchemas(source: SchemaSource): SchemaSource[] {
+  const root = repaired(parseExact(source.json), true);
+  const given = root instanceof Map ? root : new Map<string, Exact>();
+  const listed = given.get("properties");
+  const properties = listed instanceof Map ? [...listed] : [];
+  const required = [given.get("required")].flat().filter((name) => properties.some(([key]) => key === name));
+  const formWith = (kept: [string, Exact][], needed: unknown[]): SchemaSource => {
+    const { $defs, definitions } = Object.fromEntries(given);
+    const described = kept.length > 0 && { properties: new Map(kept), required: needed };
+    return {
+      ...source,
+      inputGrammar: undefined,
+      json: stringifyExact({ type: "object", ...described, $defs, definitions }),
+    };
+  };
+  const isUsable = (property: [string, Exact]): boolean => {
+    try {
+      return Boolean(new ValueSchema(formWith([property], [])));
+    } catch {
+      return false;
+    }
+  };
+  return [isUsable, () => false].map((isKept) =>
+    formWith(
+      properties.map((property) => (isKept(property) ? property : [property[0], true])),
+      required,
+    ),
+  );
 }
 
 /** Each scalar keyword of `source` as a schema of its own. */

@@ -1,5 +1,5 @@
 import { LlamaloopError } from "../../errors.js";
-import { isObject, jsonText } from "../../json.js";
+import { jsonText } from "../../json.js";
 import type { Format, TextGrammar, Tool } from "../types.js";
 
 const CUSTOM_PARAMETERS = '{"type":"object","properties":{"input":{"type":"string"}},"required":["input"]}';
@@ -22,7 +22,7 @@ export interface SchemaSource {
 
 export function toolSchema({ name, parameters, custom }: Tool): SchemaSource {
   const given = jsonText(parameters);
-  const isAbsent = isObject(parameters) ? /^\{\s*\}$/.test(given) : parameters == null;
+  const isAbsent = parameters == null || /^(\{\s*\}|\[\s*\]|"")$/.test(given);
   const json = custom ? CUSTOM_PARAMETERS : isAbsent ? NO_PARAMETERS : given;
   return { json, label: `tool "${name}"`, param: "tools", inputGrammar: custom?.grammar };
 }
