@@ -43,7 +43,7 @@ test.each([
   [{ top_logprobs: 21 }, "top_logprobs", /limit is 20/],
   [{ stop: Array(65).fill("x") }, "stop", /limit is 64/],
   [{ tools: Array(1025).fill(WEATHER_TOOL) }, "tools", /limit is 1024/],
-  [{ tools: [WEATHER_TOOL, WEATHER_TOOL] }, "tools[1].name", /declared twice/],
+  [{ tools: [WEATHER_TOOL, functionTool("get_weather")] }, "tools[1].name", /declared twice/],
   [{ tools: [functionTool('a"b')] }, "tools[0].name", /without/],
   [{ tools: [{ type: "function" }] }, "tools[0].function", /expected a function/],
   [{ tools: [functionTool("f", { type: "string" })] }, "tools", /tool "f": "type" at # must allow an object/],

@@ -1,9 +1,9 @@
 import { Ollama } from "ollama";
 import OpenAI from "openai";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { connect } from "../lib/client/index.js";
 import { load } from "../lib/index.js";
-import { hubModel } from "./support/files.js";
+import { hubModel, MODELS } from "./support/files.js";
 import { startServer } from "./support/server.js";
 
 let server;
@@ -61,6 +61,25 @@ test("an input that is too long is refused unless it may be cut", async () => {
   await expect(
     openai.chat.completions.create({ model: "embedder", messages: [{ role: "user", content: "Hi" }] }),
   ).rejects.toThrow(/writes no text/);
+});
+
+test("Ollama's routes cut a long input unless they are told not to", async () => {
+  const long = "word ".repeat(600);
+  expect((await server.json("/api/embed", { input: ["fine", long] })).embeddings).toHaveLength(2);
+  expect((await server.json("/api/embeddings", { prompt: long })).embedding).toHaveLength(384);
+  expect((await server.json("/api/embed", { input: long, truncate: false })).status).toBe(400);
+});
+
+test("token ids, which LangChain takes from another vocabulary, are refused with the cure", async () => {
+  await expect(embed([[15339, 1917]])).rejects.toThrow(/400.*check_embedding_ctx_length=False/);
+});
+
+test("beside an embedding model, the one chat model answers to any name", async () => {
+  const both = await startServer({ models: { embedder: server.pool.models[0].path, tiny: MODELS.marked } });
+  onTestFinished(() => both.close());
+  const request = { model: "claude-any", max_tokens: 1, messages: [{ role: "user", content: "Hi" }] };
+  expect(await both.json("/v1/messages", request)).toMatchObject({ status: 200, model: "tiny" });
+  expect((await both.json("/v1/embeddings", { model: "other", input: "Hi" })).status).toBe(404);
 });
 
 test("reranking scores are those on the model's card", async () => {

@@ -179,11 +179,19 @@ describe.each(Object.entries(WAYS))("%s", (_, ask) => {
   });
 });
 
-test("a silent stream carries heartbeats, and NDJSON's are whitespace", async () => {
+test("a silent stream carries events that say nothing, and NDJSON carries whitespace", async () => {
   script(server.model, () => new Promise((resolve) => setTimeout(resolve, 200, "Late")));
-  expect(await (await server.post("/v1/chat/completions", { messages, stream: true })).text()).toMatch(
-    /\n\n(: keep-alive\n)+data: /,
-  );
+  for (const [route, silence] of [
+    ["/v1/chat/completions", { choices: [{ delta: {} }] }],
+    ["/v1/responses", { type: "keepalive" }],
+    ["/v1/messages", { type: "ping" }],
+  ]) {
+    const text = await (
+      await server.post(route, { messages, input: messages, max_tokens: 9, stream: true })
+    ).text();
+    expect(text).not.toMatch(/^:/m);
+    expect(sseFrames(text).slice(2, 4)).toMatchObject([silence, silence]);
+  }
   expect(await (await server.post("/api/chat", { messages })).text()).toMatch(/^ +\{/);
 });
 

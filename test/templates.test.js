@@ -6,7 +6,7 @@ import { Jinja } from "../lib/chat/template/jinja.js";
 import { ChatTemplate } from "../lib/chat/template/template.js";
 import { parseJson, toExact } from "../lib/json.js";
 import { translateChat } from "../lib/protocols/openai/chat.js";
-import { referenceData, template } from "./support/files.js";
+import { referenceData, scratchFile, template } from "./support/files.js";
 import { functionTool, object, user } from "./support/requests.js";
 
 const call = (id, name, values) => ({ id, type: "function", function: { name, arguments: values } });
@@ -92,6 +92,12 @@ test.each([
   ["xml-params", "native", "minicpm5"],
 ])("%s shows all of a messy history", (name, toolSupport, dialect) => {
   expect(renderMessy(template(name))).toMatchObject({ toolSupport, dialect: { name: dialect } });
+});
+
+test("a template that reads content only as typed parts shows the whole history", () => {
+  const source =
+    '{% for m in messages %}{{ m.role }}:{% for p in m.content %}{% if p.type == "text" %}{{ p.text }}{% endif %}{% endfor %}{% endfor %}';
+  expect(renderMessy(scratchFile("parts.jinja", source)).abilities.readsStrings).toBe(false);
 });
 
 test("a template that cannot show a question is refused with its reason", () => {

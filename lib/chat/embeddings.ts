@@ -29,7 +29,7 @@ export interface EncodeOptions {
 async function encode(
   engine: Engine,
   param: string,
-  inputs: (string | number[])[],
+  inputs: string[],
   frame: { before: number[]; after: number[]; offset: number },
   { truncate, signal }: EncodeOptions,
 ): Promise<{ outputs: Float32Array[]; tokens: number }> {
@@ -41,12 +41,7 @@ async function encode(
   const batches: Int32Array[][] = [];
   let tokens = 0;
   for (const [i, input] of inputs.entries()) {
-    const ids =
-      typeof input === "string"
-        ? [...(await engine.tokenize([input.slice(0, contextTokens * CHARACTERS_PER_TOKEN)]))]
-        : input;
-    if (ids.some((id) => id < 0 || id >= engine.vocabulary.size))
-      throw invalidField(`${param}[${i}]`, "a token is outside the vocabulary");
+    const ids = await engine.tokenize([input.slice(0, contextTokens * CHARACTERS_PER_TOKEN)]);
     const isTooLong = ids.length > room || input.length > contextTokens * CHARACTERS_PER_TOKEN;
     if (room < 1 || (isTooLong && !truncate)) {
       const promptTokens = contextTokens - room + ids.length;
@@ -77,7 +72,7 @@ function unitLength(vector: Float32Array): Float32Array {
 
 export async function embed(
   engine: Engine,
-  inputs: (string | number[])[],
+  inputs: string[],
   options: EncodeOptions = {},
 ): Promise<Embeddings> {
   const { kind, opening, closing, metadata } = engine.facts;

@@ -13,7 +13,7 @@ export const LIMITS = {
 } as const;
 
 /** No tokenizer averages more characters a token than this on text that is worth sending. */
-const MOST_CHARACTERS_PER_TOKEN = 32;
+export const MOST_CHARACTERS_PER_TOKEN = 32;
 const USUAL_CHARACTERS_PER_TOKEN = 4;
 /** Up to here, an exact count of tokens is quick. */
 const COUNTED = { characters: 1 << 20, texts: 4096 };
@@ -55,7 +55,6 @@ export function checkGeneration({ stop = [], topLogprobs = 0, maxTokens = 0 }: G
 
 export function checkTools(tools: Tool[]): void {
   if (tools.length > LIMITS.tools) throw invalidField("tools", `the limit is ${LIMITS.tools} tools`);
-  const names = new Set<string>();
   for (const [i, { name }] of tools.entries()) {
     // A name is written without escapes between each dialect's own punctuation.
     if (!/^[^\p{C}"\\<>]+$/u.test(name) || name.length > LIMITS.toolName) {
@@ -64,7 +63,5 @@ export function checkTools(tools: Tool[]): void {
         `must be 1 to ${LIMITS.toolName} characters, without control characters or " \\ < >`,
       );
     }
-    if (names.has(name)) throw invalidField(`tools[${i}].name`, `"${name}" is declared twice`);
-    names.add(name);
   }
 }

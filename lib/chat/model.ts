@@ -2,18 +2,21 @@ import { readFile } from "node:fs/promises";
 import type { Grammar } from "../engine/addon.js";
 import { Engine, type EngineOptions, type LoadControls } from "../engine/engine.js";
 import { invalidField, LlamaloopError, messageOf, unsupportedField } from "../errors.js";
+import { decodeText } from "../text.js";
 import { Jobs } from "./compose/jobs.js";
 import type { PromptSource, RenderedPrompt } from "./compose/renderer.js";
 import { GENERIC } from "./dialects/catalog.js";
 import { type CompiledPlan, Grammars } from "./grammars.js";
 import { IdlePrefill } from "./idle-prefill.js";
-import { checkGeneration, checkTools, contextExceeded, refuseFarPastContext } from "./limits.js";
+import { checkGeneration, contextExceeded, refuseFarPastContext } from "./limits.js";
 import type { CallableTool, ReplyPlan } from "./plan.js";
-import { Layout, type OfferedTool, promptSource, textsOf, tokenizePrompt } from "./prompt.js";
+import { Layout, promptSource, textsOf, tokenizePrompt } from "./prompt.js";
 import { type ReplyJob, ReplyRun } from "./reply.js";
 import { resolveSampling } from "./sampling.js";
-import { answerOf, type SchemaSource, toolSchema } from "./schema/source.js";
+import { answerOf, type SchemaSource } from "./schema/source.js";
 import { ChatTemplate } from "./template/template.js";
+import { Toolbox } from "./tools.js";
+import { truncated } from "./truncation.js";
 import type {
   Accepted,
   ChatEvent,
@@ -41,25 +44,11 @@ async function loadTemplate(engine: Engine, file: string | undefined): Promise<C
   const { metadata, kind } = facts;
   if (kind !== "text") return undefined;
   const source = file
-    ? new TextDecoder().decode(await readFile(file))
+    ? decodeText(await readFile(file))
     : (metadata["tokenizer.chat_template.tool_use"] ?? metadata["tokenizer.chat_template"]);
   if (source === undefined) return undefined;
   const specialTokens = { bos_token: vocabulary.text(facts.bos), eos_token: vocabulary.text(facts.eos) };
   return new ChatTemplate(...(await new Jobs(engine).run("probe", [source, specialTokens])));
-}
-
-function callableTools({ toolChoice }: ChatRequest, tools: OfferedTool[]): CallableTool<SchemaSource>[] {
-  const declared = new Set(tools.map(({ name }) => name));
-  const unknown = toolChoice?.names?.find((name) => !declared.has(name));
-  if (unknown !== undefined) throw invalidField("tool_choice", `"${unknown}" is not among the tools`);
-  const allowed = new Set(toolChoice?.mode === "none" ? [] : (toolChoice?.names ?? declared));
-  const callable = tools
-    .filter(({ name }) => allowed.has(name))
-    .map(({ name, schema }) => ({ name, schema }));
-  if (toolChoice?.mode === "required" && callable.length === 0) {
-    throw invalidField("tool_choice", "a call is required, but there are no tools");
-  }
-  return callable;
 }
 
 /** `events`, or if the model ends the reply without a word, those that `otherwise` gives. */
@@ -73,6 +62,13 @@ async function* unlessEmpty(
     if (!isEmpty) yield event;
   }
   if (isEmpty) yield* await otherwise();
+}
+
+/** A request that has been checked: what its prompt is made from, the tools that may be called, and all in sight. */
+interface Reading {
+  source: PromptSource;
+  tools: CallableTool<SchemaSource>[];
+  shown: string[];
 }
 
 type Choice = (sampling: SamplingOptions | undefined) => Accepted;
@@ -116,17 +112,17 @@ export class ChatModel {
 
   /** Does what all of a request's choices have in common. The result makes one choice. */
   async prepare(request: ChatRequest, signal?: AbortSignal): Promise<Choice> {
-    const { source, tools } = this.#read(request);
-    refuseFarPastContext(textsOf(source), this.engine.facts.contextTokens);
-    return this.#prepare(request, source, tools, signal);
+    const { contextTokens } = this.engine.facts;
+    const kept = request.truncate
+      ? await truncated(request, contextTokens, (cut) => this.countTokens(cut, signal))
+      : request;
+    const reading = this.#read(kept);
+    refuseFarPastContext(textsOf(reading.source), contextTokens);
+    return this.#prepare(request, reading, signal);
   }
 
-  async #prepare(
-    request: ChatRequest,
-    source: PromptSource,
-    tools: CallableTool<SchemaSource>[],
-    signal: AbortSignal | undefined,
-  ): Promise<Choice> {
+  async #prepare(request: ChatRequest, reading: Reading, signal: AbortSignal | undefined): Promise<Choice> {
+    const { source, tools } = reading;
     const { engine } = this;
     const { levers, facts } = engine;
     const isShared = levers.reuse === "shared";
@@ -140,28 +136,33 @@ export class ChatModel {
     if (prompt.text.length >= facts.contextTokens) this.#checkRoom((await tokenizing).length);
     const dialect = this.template?.traits.dialect;
     const writesJson = request.format || (tools.length > 0 && dialect?.codec.escapesStrings);
-    const [tokens, { plan, grammar }, draftHints, prefill] = await Promise.all([
+    const [tokens, { plan, grammar, warnings }, draftHints, prefill] = await Promise.all([
       tokenizing,
-      this.#plan(request, tools, prompt),
+      this.#plan(request, reading, prompt),
       levers.drafts && writesJson && prompt.escapedInput
         ? engine.tokenizeContinuation([prompt.escapedInput])
         : new Int32Array(),
       prompt.prefill.text ? engine.tokenizeContinuation(prompt.prefill.spans) : new Int32Array(),
     ]);
     const newTurn = (): Promise<Choice> =>
-      this.#prepare(request, { ...source, startsNewTurn: true }, tools, signal);
+      this.#prepare(request, { ...reading, source: { ...source, startsNewTurn: true } }, signal);
     if (await this.#isFinished(prefill, plan, grammar)) return newTurn();
     this.#checkRoom(tokens.length + prefill.length);
     const layout = new Layout(engine, prompt, tokens);
     const extras = { grammar, draftHints, chunks: layout.chunks };
     // A trained model that calls again is polling.
     const repeatsBlindly = this.template?.traits.toolSupport === "generic" && plan.answer !== "none";
+    const truncatedMessages = request.messages.length - source.messages.length;
     const job = {
       plan,
       prefill: [...prefill],
       reasoningBudget: request.reasoning?.budgetTokens,
       answered: repeatsBlindly ? prompt.answered : [],
-      isNewTurn: source.startsNewTurn,
+      remarks: {
+        ...(source.startsNewTurn && { isNewTurn: true }),
+        ...(truncatedMessages > 0 && { truncatedMessages }),
+        ...(warnings?.length && { warnings }),
+      },
       layout,
     };
     return (sampling) => {
@@ -175,10 +176,9 @@ export class ChatModel {
   async complete(request: CompletionRequest, signal?: AbortSignal): Promise<Accepted> {
     this.#checkWritesText();
     checkGeneration(request);
-    const { scope = "", format } = request;
     const [tokens, compiled] = await Promise.all([
       this.#completionTokens(request, signal),
-      format && this.#grammars.compile(scope, { ...PLAIN_TEXT, answer: answerOf(format) }),
+      this.#completionPlan(request),
     ]);
     if (tokens.length === 0) throw invalidField("prompt", "must not be empty");
     this.#checkRoom(tokens.length);
@@ -194,10 +194,15 @@ export class ChatModel {
 
   /** The exact prompt and grammar that `request` gets. */
   async explain(
-    request: ChatRequest,
+    request: ChatRequest | CompletionRequest,
   ): Promise<{ prompt: string; tokens: number[]; grammar: string | undefined }> {
-    const { tools, prompt, parts } = await this.#inspect(request);
-    const { lark } = await this.#plan(request, tools, prompt);
+    if (!("messages" in request)) {
+      const tokens = [...(await this.#completionTokens(request, undefined))];
+      const prompt = Buffer.concat(tokens.map((token) => this.engine.vocabulary.bytes(token))).toString();
+      return { prompt, tokens, grammar: (await this.#completionPlan(request))?.lark };
+    }
+    const { reading, prompt, parts } = await this.#inspect(request);
+    const { lark } = await this.#plan(request, reading, prompt);
     return {
       prompt: prompt.text + prompt.prefill.text,
       tokens: parts.flatMap((part) => [...part]),
@@ -214,14 +219,11 @@ export class ChatModel {
     if (kind !== "text") throw unsupportedField("model", `it is a model for ${kind}, and writes no text`);
   }
 
-  /** Checks a request, and gives what its prompt is made from and the tools that may be called. */
-  #read(request: ChatRequest): { source: PromptSource; tools: CallableTool<SchemaSource>[] } {
-    const { tools = [] } = request;
+  #read(request: ChatRequest): Reading {
     this.#checkWritesText();
     checkGeneration(request);
-    checkTools(tools);
-    const offered = tools.map((tool) => ({ ...tool, schema: toolSchema(tool) }));
-    return { tools: callableTools(request, offered), source: promptSource(request, offered) };
+    const toolbox = new Toolbox(request);
+    return { tools: toolbox.callable(request), shown: toolbox.names, source: promptSource(request, toolbox) };
   }
 
   #checkRoom(promptTokens: number): void {
@@ -233,18 +235,18 @@ export class ChatModel {
     request: ChatRequest,
     signal?: AbortSignal,
     startsNewTurn = false,
-  ): Promise<{ tools: CallableTool<SchemaSource>[]; prompt: RenderedPrompt; parts: Int32Array[] }> {
-    const { source, tools } = this.#read(request);
-    const prompt = await this.#jobs.run("prompt", [{ ...source, startsNewTurn }, "inspect"], signal);
+  ): Promise<{ reading: Reading; prompt: RenderedPrompt; parts: Int32Array[] }> {
+    const reading = this.#read(request);
+    const prompt = await this.#jobs.run("prompt", [{ ...reading.source, startsNewTurn }, "inspect"], signal);
     const parts = await Promise.all([
       tokenizePrompt(this.engine, prompt),
       this.engine.tokenizeContinuation(prompt.prefill.spans),
     ]);
     if (parts[1].length > 0) {
-      const { plan, grammar } = await this.#plan(request, tools, prompt);
+      const { plan, grammar } = await this.#plan(request, reading, prompt);
       if (await this.#isFinished(parts[1], plan, grammar)) return this.#inspect(request, signal, true);
     }
-    return { tools, prompt, parts };
+    return { reading, prompt, parts };
   }
 
   /** Whether the grammar shows that the assistant's last message is no start of this reply. */
@@ -256,23 +258,27 @@ export class ChatModel {
 
   async #plan(
     request: ChatRequest,
-    tools: CallableTool<SchemaSource>[],
+    { tools, shown }: Reading,
     { reasoning, hasCalls }: RenderedPrompt,
   ): Promise<Partial<CompiledPlan> & { plan: ReplyPlan }> {
     const { scope = "", toolChoice, format, parallelCalls = true } = request;
     const traits = this.template?.traits;
     const text = { ...PLAIN_TEXT, dialect: traits?.dialect ?? GENERIC, reasoning };
     // With calls in sight, a model writes more of them even when it has no tools.
-    const mayImitate = Boolean(request.tools?.length) || hasCalls;
+    const mayImitate = shown.length > 0 || hasCalls;
     const mustNotReason = traits?.reasoning && !reasoning;
     if (!mayImitate && !format && !mustNotReason) return { plan: text };
     return this.#grammars.compile(scope, {
       ...text,
       tools,
-      barred: mayImitate && tools.length === 0 ? (request.tools ?? []).map(({ name }) => name) : undefined,
+      barred: mayImitate && tools.length === 0 ? shown : undefined,
       parallelCalls: parallelCalls && Boolean(traits?.abilities.parallelCalls),
       answer: toolChoice?.mode === "required" ? "none" : answerOf(format),
     });
+  }
+
+  #completionPlan({ scope = "", format }: CompletionRequest): Promise<CompiledPlan> | undefined {
+    return format && this.#grammars.compile(scope, { ...PLAIN_TEXT, answer: answerOf(format) });
   }
 
   async #completionTokens(

@@ -4,10 +4,8 @@ import { jsonText } from "../json.js";
 import type { Landmark } from "./compose/outline.js";
 import type { PromptSource, RenderedPrompt, SplitText } from "./compose/renderer.js";
 import { paragraphs } from "./history.js";
-import type { SchemaSource } from "./schema/source.js";
-import type { ChatRequest, Message, PromptPart, Tool } from "./types.js";
-
-export type OfferedTool = Tool & { schema: SchemaSource };
+import type { OfferedTool, Toolbox } from "./tools.js";
+import type { ChatRequest, Message, PromptPart } from "./types.js";
 
 function shownTool(tool: OfferedTool): PromptSource["tools"][number] {
   const grammar = tool.custom?.grammar;
@@ -26,12 +24,28 @@ function withArgumentsAsText(message: Message): Message {
   return { ...message, calls };
 }
 
-export function promptSource(request: ChatRequest, tools: OfferedTool[]): PromptSource {
+/** The message as plain data, with the tools that it loads written out. */
+function shownMessage({ loads, ...message }: Message, loaded: OfferedTool[] | undefined): Message {
+  if (!loads?.length) return withArgumentsAsText(message);
+  const signatures = (loaded ?? [])
+    .map(shownTool)
+    .map(
+      ({ name, description, parameters }) =>
+        `{"name": ${jsonText(name)}, "description": ${jsonText(description)}, "parameters": ${parameters}}`,
+    );
+  const note = `These tools can now be called: ${loads.map(({ name }) => name).join(", ")}`;
+  return withArgumentsAsText({
+    ...message,
+    content: paragraphs(message.content, [...(loaded ? [note] : []), ...signatures].join("\n")),
+  });
+}
+
+export function promptSource(request: ChatRequest, toolbox: Toolbox): PromptSource {
   const { messages, format, reasoning, templateVariables = {} } = request;
   const schema = format?.type === "json" && format.schema !== undefined ? jsonText(format.schema) : undefined;
   return {
-    messages: messages.map(withArgumentsAsText),
-    tools: tools.map(shownTool),
+    messages: messages.map((message, i) => shownMessage(message, toolbox.loaded.get(i))),
+    tools: toolbox.listed.map(shownTool),
     answer: format?.type === "json" ? { schema } : undefined,
     reasoning,
     variables: jsonText(templateVariables),
@@ -42,11 +56,18 @@ export function promptSource(request: ChatRequest, tools: OfferedTool[]): Prompt
 export function* textsOf({ messages, tools, answer }: PromptSource): Generator<string> {
   for (const { description, parameters } of tools) yield* [description, parameters];
   yield answer?.schema ?? "";
-  for (const message of messages) {
-    yield message.content;
-    if (message.role === "assistant")
-      for (const call of message.calls ?? []) yield* [call.name, String(call.arguments)];
-  }
+  for (const message of messages) yield* textsOfMessage(message);
+}
+
+export function textsOfMessage(message: Message): string[] {
+  const calls = (message.role === "assistant" && message.calls) || [];
+  return [
+    message.content,
+    ...calls.flatMap(({ name, arguments: given }) => [
+      name,
+      typeof given === "string" ? given : jsonText(given),
+    ]),
+  ];
 }
 
 /** A first token is added if the model wants one. */

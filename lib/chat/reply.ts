@@ -11,7 +11,7 @@ import type { ReplyPlan } from "./plan.js";
 import type { Layout } from "./prompt.js";
 import type { CallText } from "./repeats.js";
 import { DigitRun, decodedStart, TokenDecoder } from "./text-stream.js";
-import type { ChatEvent, Logprob, Timings, TokenLogprob, Usage } from "./types.js";
+import type { ChatEvent, Done, Logprob, Timings, TokenLogprob, Usage } from "./types.js";
 
 export const MAX_RETRIES = 4;
 /** A greedy model would write the same wrong value again. */
@@ -36,7 +36,7 @@ export interface ReplyJob {
   reasoningBudget?: number | undefined;
   /** Calls that are not worth making again. */
   answered?: CallText[] | undefined;
-  isNewTurn?: boolean | undefined;
+  remarks?: Pick<Done, "isNewTurn" | "truncatedMessages" | "warnings">;
   layout?: Layout | undefined;
 }
 
@@ -121,7 +121,7 @@ export class ReplyRun {
       type: "done",
       reason: ending === "stop" && assembler.callCount > 0 ? "tool_calls" : ending,
       stopString: assembler.stopString,
-      ...(this.job.isNewTurn && { isNewTurn: true }),
+      ...this.job.remarks,
       usage: this.#usage,
       timings: this.#timings,
       ...(assembler.logprobs.length > 0 && { logprobs: assembler.logprobs }),
@@ -183,6 +183,7 @@ export class ReplyRun {
       topK: 100,
       topP: 1,
       minP: 0,
+      typicalP: 1,
     };
     return {
       ...request,

@@ -21,6 +21,7 @@ export function resolveSampling(
     topK: Math.min(Math.max(given.topK ?? advised("top_k", 40), 0), size),
     topP: given.topP ?? advised("top_p", 0.95),
     minP: given.minP ?? advised("min_p", 0.05),
+    typicalP: given.typicalP || 1,
     repeatPenalty: given.repeatPenalty || 1,
     repeatWindow: repeatWindow < 0 ? 2 ** 30 : Math.min(repeatWindow, 2 ** 30),
     presencePenalty: given.presencePenalty ?? 0,

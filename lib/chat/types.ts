@@ -1,10 +1,14 @@
 import type { MissReason, Sampling } from "../engine/addon.js";
 
 /** Messages as a protocol hands them over. `normalizeHistory` makes them fit for a template. */
-export type Message =
+export type Message = (
   | { role: "system" | "user"; content: string }
   | { role: "assistant"; content: string; reasoning?: string | undefined; calls?: PastCall[] | undefined }
-  | { role: "tool"; content: string; callId?: string | undefined; name?: string | undefined };
+  | { role: "tool"; content: string; callId?: string | undefined; name?: string | undefined }
+) & {
+  /** Tools that are shown here, not with the request's own, so that the prompt before them stays as it was. */
+  loads?: Tool[] | undefined;
+};
 
 export interface PastCall {
   id?: string | undefined;
@@ -63,6 +67,8 @@ export interface ChatRequest extends GenerationRequest {
   parallelCalls?: boolean | undefined;
   reasoning?: Reasoning | undefined;
   templateVariables?: Record<string, unknown> | undefined;
+  /** Lets the oldest whole turns be left out of a prompt that is too long. */
+  truncate?: boolean | undefined;
 }
 
 /** Text to continue, with no template. With a suffix, the model fills in the middle. */
@@ -123,6 +129,10 @@ export interface Done {
   stopString?: string | undefined;
   /** The last message was the assistant's, and was found to be finished: this reply does not continue it. */
   isNewTurn?: boolean | undefined;
+  /** How many messages `truncate` left out. */
+  truncatedMessages?: number | undefined;
+  /** What of the request was not followed. They may quote it, and so are not for the log. */
+  warnings?: string[] | undefined;
   usage: Usage;
   timings: Timings;
 }

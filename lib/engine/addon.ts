@@ -43,6 +43,7 @@ export interface Sampling {
   topK: number;
   topP: number;
   minP: number;
+  typicalP: number;
   repeatPenalty: number;
   repeatWindow: number;
   presencePenalty: number;

@@ -114,6 +114,13 @@ export class ModelPool {
     );
   }
 
+  /** Agents ask for their vendor's model by name. Where only one model writes text, any name means that one. */
+  nameForText(name: string | undefined): string | undefined {
+    const writers = this.#entries.filter(({ card }) => card.capabilities.includes("completion"));
+    const isFree = name === undefined || (writers.length === 1 && !this.findExact(name));
+    return (isFree ? writers[0]?.name : undefined) ?? name;
+  }
+
   async lease(name: string | undefined, signal: AbortSignal, keepAliveMs?: number): Promise<Lease> {
     const entry = this.find(name) as Entry;
     const started = performance.now();

@@ -1,24 +1,36 @@
 import { z } from "zod";
 import { randomId } from "../chat/assembler.js";
 import { Reply } from "../chat/fold.js";
-import type { ChatEvent, ChatRequest, Done, Message, Tool } from "../chat/types.js";
+import type { ChatEvent, ChatRequest, Done, Message, ToolChoice } from "../chat/types.js";
 import type { LlamaloopError } from "../errors.js";
-import { parseJson } from "../json.js";
+import { isObject, parseJson } from "../json.js";
+import { Content, historyOf, Parts, ResultContent, systemMessage, type WireMessage } from "./content.js";
 import {
-  Content,
+  CONSTRAINT_FIELDS,
   FormatField,
-  JsonSchema,
-  lacking,
+  formatOf,
   list,
   ModelName,
   optional,
+  Parameters,
   parseFields,
+  reasoningOf,
   SAMPLING_FIELDS,
   samplingOf,
   TEMPLATE_FIELDS,
+  TRUNCATION_FIELDS,
+  truncates,
   unsupported,
 } from "./fields.js";
-import type { Frame, Protocol, ReplyContext, ReplyWriter, Translation } from "./protocol.js";
+import {
+  type Frame,
+  type Protocol,
+  type ReplyContext,
+  type ReplyWriter,
+  remarkFields,
+  type Translation,
+} from "./protocol.js";
+import { type DeferrableTool, type HostedTool, listedTools } from "./tools.js";
 
 const ERROR_TYPES: Record<number, string> = {
   401: "authentication_error",
@@ -43,41 +55,46 @@ function errorBody({ status, message, details }: LlamaloopError): Frame {
 
 export const ANTHROPIC: Protocol = { name: "anthropic", framing: "events", errorBody };
 
-/** Claude Code starts its system prompt with a line that changes at every request. */
-const BILLING_HEADER = /^x-anthropic-billing-header:(?: *[\w-]+=[^;\n]*;)*.*\n*/;
+const OWN_BLOCKS = ["thinking", "tool_use", "tool_result"];
 
-const Block = z
-  .looseObject({ type: z.string() })
-  .transform((block, context) =>
-    ["text", "thinking", "redacted_thinking", "tool_use", "tool_result"].includes(block.type)
-      ? block
-      : lacking(context, `${block.type} content is not supported; send text only`),
-  )
-  .pipe(
-    z.discriminatedUnion("type", [
-      z.object({ type: z.literal("text"), text: z.string() }),
-      z.object({ type: z.literal("thinking"), thinking: z.string() }),
-      z.object({ type: z.literal("redacted_thinking") }),
-      z.object({ type: z.literal("tool_use"), id: z.string(), name: z.string(), input: z.unknown() }),
-      z.object({
-        type: z.literal("tool_result"),
-        tool_use_id: z.string(),
-        content: Content,
-        is_error: optional(z.boolean()),
-      }),
-    ]),
-  );
+/** Any other block is content. */
+const Block = z.preprocess(
+  (block) => (isObject(block) && OWN_BLOCKS.includes(String(block.type)) ? block : { type: "content" }),
+  z.discriminatedUnion("type", [
+    z.object({ type: z.literal("content") }),
+    z.object({ type: z.literal("thinking"), thinking: z.string() }),
+    z.object({ type: z.literal("tool_use"), id: z.string(), name: z.string(), input: z.unknown() }),
+    z.object({
+      type: z.literal("tool_result"),
+      tool_use_id: z.string(),
+      content: z.unknown().optional(),
+      is_error: optional(z.boolean()),
+      status: optional(z.string()),
+    }),
+  ]),
+);
+
+/** `references` are the names of tools that a search found. */
+type TurnMessage = WireMessage & { references?: string[] };
+
+function resultOf(block: Extract<z.output<typeof Block>, { type: "tool_result" }>): TurnMessage {
+  const hasFailed = block.is_error || block.status === "failed";
+  return {
+    role: "tool",
+    callId: block.tool_use_id,
+    content: (hasFailed ? "Error: " : "") + ResultContent.parse(block.content),
+    references: [block.content]
+      .flat()
+      .flatMap((part) => (isObject(part) && part.type === "tool_reference" ? String(part.tool_name) : [])),
+  };
+}
 
 const Turn = z
-  .object({
-    role: z.enum(["user", "assistant", "system"]),
-    content: z.preprocess(
-      (content) => (typeof content === "string" ? [{ type: "text", text: content }] : content),
-      list(Block),
-    ),
-  })
-  .transform(({ role, content: blocks }): Message[] => {
-    const content = blocks.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n");
+  .preprocess(
+    (turn) => (isObject(turn) ? { ...turn, blocks: Array.isArray(turn.content) ? turn.content : [] } : turn),
+    z.object({ role: z.enum(["user", "assistant", "system"]), content: Parts, blocks: list(Block) }),
+  )
+  .transform(({ role, content: { text: content, omitted }, blocks }): TurnMessage[] => {
     if (role === "assistant") {
       const reasoning = blocks
         .flatMap((block) => (block.type === "thinking" ? [block.thinking] : []))
@@ -87,38 +104,37 @@ const Turn = z
       );
       return [{ role, content, reasoning, calls }];
     }
-    const results = blocks.flatMap((block): Message[] =>
-      block.type === "tool_result"
-        ? [
-            {
-              role: "tool",
-              callId: block.tool_use_id,
-              content: (block.is_error ? "Error: " : "") + block.content,
-            },
-          ]
-        : [],
-    );
-    return content || results.length === 0 ? [...results, { role, content }] : results;
+    const results = blocks.flatMap((block) => (block.type === "tool_result" ? resultOf(block) : []));
+    return content || results.length === 0 ? [...results, { role, content, omitted }] : results;
   });
 
 const ToolField = z
   .object({
     type: optional(z.string()),
-    name: z.string(),
+    name: optional(z.string()),
     description: optional(z.string()),
-    input_schema: optional(JsonSchema),
+    input_schema: Parameters,
+    defer_loading: optional(z.boolean()),
   })
   .transform(
-    ({ type = "custom", name, description, input_schema }, context): Tool =>
-      type === "custom"
-        ? { name, description, parameters: input_schema }
-        : lacking(context, `the built-in tool ${type} is not supported`),
+    ({
+      type = "custom",
+      name = "",
+      description,
+      input_schema,
+      defer_loading,
+    }): DeferrableTool | HostedTool =>
+      type === "custom" || input_schema
+        ? { name, description, parameters: input_schema, isDeferred: defer_loading }
+        : { hosted: type, name },
   );
 
 const CountFields = z.object({
   thread: unsupported("threads are not supported; send the whole history"),
   ...SAMPLING_FIELDS,
   ...TEMPLATE_FIELDS,
+  ...CONSTRAINT_FIELDS,
+  ...TRUNCATION_FIELDS,
   model: ModelName,
   system: Content,
   messages: list(Turn, 1),
@@ -135,8 +151,7 @@ const CountFields = z.object({
         path: ["name"],
       }),
   ),
-  thinking: optional(z.object({ type: z.string(), budget_tokens: optional(z.int().min(0)) })),
-  output_config: optional(z.object({ format: optional(FormatField) })),
+  output_config: optional(z.object({ format: optional(FormatField), effort: optional(z.string()) })),
   output_format: optional(FormatField),
   stop_sequences: optional(list(z.string())),
   stream: optional(z.boolean()),
@@ -144,25 +159,41 @@ const CountFields = z.object({
 });
 const Fields = CountFields.extend({ max_tokens: z.int().min(0) });
 
+function messagesOf({ system, messages, tools = [] }: z.output<typeof CountFields>): Message[] {
+  const byName = new Map(tools.flatMap((tool) => ("hosted" in tool ? [] : [[tool.name, tool]])));
+  const withLoads = ({ references, ...message }: TurnMessage): WireMessage =>
+    references?.length
+      ? { ...message, loads: references.flatMap((name) => byName.get(name) ?? []) }
+      : message;
+  return [
+    systemMessage(system),
+    ...historyOf(
+      "messages",
+      messages.map((turn) => turn.map(withLoads)),
+    ),
+  ];
+}
+
 function requestOf(fields: z.output<typeof CountFields>): ChatRequest {
   const choice = fields.tool_choice;
   const named = choice?.type === "tool" && choice.name ? [choice.name] : undefined;
+  const toolChoice: ToolChoice | undefined = choice && {
+    mode: choice.type === "any" || choice.type === "tool" ? "required" : choice.type,
+    names: named,
+  };
+  const reasoning = reasoningOf(fields);
   return {
-    messages: [
-      { role: "system", content: fields.system.replace(BILLING_HEADER, "") },
-      ...fields.messages.flat(),
-    ],
-    tools: fields.tools,
-    toolChoice: choice && {
-      mode: choice.type === "any" || choice.type === "tool" ? "required" : choice.type,
-      names: named,
-    },
+    messages: messagesOf(fields),
+    tools: listedTools(fields.tools, toolChoice),
+    toolChoice,
+    truncate: truncates(fields),
     parallelCalls: !named && !choice?.disable_parallel_tool_use,
-    format: fields.output_config?.format ?? fields.output_format,
+    format: formatOf(fields.output_config?.format ?? fields.output_format, fields),
     // This API reasons only when asked to.
     reasoning: {
-      enabled: (fields.thinking?.type ?? "disabled") !== "disabled",
-      budgetTokens: fields.thinking?.budget_tokens,
+      ...reasoning,
+      enabled: reasoning.enabled ?? false,
+      effort: reasoning.enabled ? (fields.output_config?.effort ?? reasoning.effort) : undefined,
     },
     templateVariables: fields.chat_template_kwargs,
     sampling: samplingOf(fields),
@@ -188,6 +219,9 @@ function ending({ reason, stopString, usage }: Done, maxTokens: number): { delta
   };
 }
 
+/** Clients drop reasoning that has none from their history. It is never checked. */
+const SIGNATURE = "bGxhbWFsb29w";
+
 function messageWriter({ model, promptTokens }: ReplyContext, maxTokens: number): ReplyWriter {
   const message = { id: randomId("msg_"), type: "message", role: "assistant", model };
   const reply = new Reply();
@@ -195,7 +229,8 @@ function messageWriter({ model, promptTokens }: ReplyContext, maxTokens: number)
   let openType: unknown;
 
   function stop(): Frame[] {
-    const signature = openType === "thinking" ? [delta({ type: "signature_delta", signature: "" })] : [];
+    const signature =
+      openType === "thinking" ? [delta({ type: "signature_delta", signature: SIGNATURE })] : [];
     const frames = openType ? [...signature, { type: "content_block_stop", index }] : [];
     openType = undefined;
     return frames;
@@ -225,7 +260,7 @@ function messageWriter({ model, promptTokens }: ReplyContext, maxTokens: number)
       case "call-end":
         return stop();
       case "done":
-        return [...stop(), { type: "message_delta", ...ending(event, maxTokens) }];
+        return [...stop(), { type: "message_delta", ...ending(event, maxTokens), ...remarkFields(event) }];
     }
   }
 
@@ -239,11 +274,12 @@ function messageWriter({ model, promptTokens }: ReplyContext, maxTokens: number)
     open: () => [{ type: "message_start", message: { ...message, ...empty } }],
     write,
     close: () => [{ type: "message_stop" }],
+    heartbeat: () => ({ type: "ping" }),
     fail: (error) => [errorBody(error)],
     whole() {
       const { delta: reasons, usage } = ending(reply.done, maxTokens);
       const content = [
-        ...(reply.reasoning ? [{ type: "thinking", thinking: reply.reasoning, signature: "" }] : []),
+        ...(reply.reasoning ? [{ type: "thinking", thinking: reply.reasoning, signature: SIGNATURE }] : []),
         ...(reply.text ? [{ type: "text", text: reply.text }] : []),
         ...reply.calls.map((call) => ({
           type: "tool_use",
@@ -252,7 +288,7 @@ function messageWriter({ model, promptTokens }: ReplyContext, maxTokens: number)
           input: parseJson(call.arguments),
         })),
       ];
-      return { ...message, content, ...reasons, usage };
+      return { ...message, content, ...reasons, usage, ...remarkFields(reply.done) };
     },
   };
 }

@@ -1,10 +1,11 @@
 // Request fields that several APIs share. Unknown fields are ignored; null means absent.
 
 import { z } from "zod";
-import type { Format, SamplingOptions } from "../chat/types.js";
+import type { Format, Reasoning, SamplingOptions } from "../chat/types.js";
 import { invalidField, LlamaloopError, unsupportedField } from "../errors.js";
 import { inTurns } from "../event-loop.js";
-import { isObject, readPlain } from "../json.js";
+import { isObject, parseJson, readPlain } from "../json.js";
+import { decodeText } from "../text.js";
 
 const UNSUPPORTED = { unsupported: true };
 
@@ -51,13 +52,14 @@ export function unsupported(message: string, neutral?: unknown): z.ZodOptional {
     .optional();
 }
 
+const isUnsupported = (issue: z.core.$ZodIssue | undefined): boolean =>
+  issue?.code === "custom" && issue.params?.unsupported;
+
 /** Of a union's failures, the one that got furthest says the most. */
 function deepest(issue: z.core.$ZodIssue): z.core.$ZodIssue {
   if (issue.code !== "invalid_union") return issue;
-  const inner = issue.errors
-    .flat()
-    .map(deepest)
-    .sort((a, b) => b.path.length - a.path.length)[0];
+  const all = issue.errors.flat().map(deepest);
+  const inner = all.find(isUnsupported) ?? all.sort((a, b) => b.path.length - a.path.length)[0];
   return inner && (inner.path.length > 0 || inner.code === "custom")
     ? { ...inner, path: [...issue.path, ...inner.path] }
     : issue;
@@ -68,13 +70,12 @@ export function parseFields<T>(shape: z.ZodType<T>, body: unknown): T {
   if (result.success) return result.data;
   const issue = result.error.issues.map(deepest)[0];
   const param = z.core.toDotPath(issue?.path ?? []) || "body";
-  const isUnsupported = issue?.code === "custom" && issue.params?.unsupported;
-  throw (isUnsupported ? unsupportedField : invalidField)(param, issue?.message ?? "is not valid");
+  throw (isUnsupported(issue) ? unsupportedField : invalidField)(param, issue?.message ?? "is not valid");
 }
 
 export async function parseBody(bytes: Uint8Array): Promise<unknown> {
   try {
-    return await inTurns(readPlain(new TextDecoder().decode(bytes)));
+    return await inTurns(readPlain(decodeText(bytes)));
   } catch (error) {
     const problem = error instanceof RangeError ? "is too complex" : "is not valid JSON";
     throw new LlamaloopError("invalid_request", `body: ${problem}: ${(error as Error).message}`, {
@@ -90,40 +91,21 @@ export const JsonSchema = z.custom<unknown>(
   "expected a JSON Schema",
 );
 
-const TEXT_PARTS = new Set([
-  "text",
-  "input_text",
-  "output_text",
-  "reasoning_text",
-  "summary_text",
-  "refusal",
-]);
+/** PHP writes an empty object as a list, and some clients write the schema's JSON text. */
+export const Parameters = z
+  .preprocess((value) => {
+    if (value === "" || (Array.isArray(value) && value.length === 0)) return undefined;
+    return typeof value === "string" && value.startsWith("{") ? parsedOr(value) : value;
+  }, optional(JsonSchema))
+  .optional();
 
-/** A string, null, or parts of text, as one string. */
-export const Content = z
-  .unknown()
-  .optional()
-  .transform((content, context): string => {
-    if (content == null || typeof content === "string") return content ?? "";
-    const parts: unknown[] = Array.isArray(content) ? content : [content];
-    const texts: string[] = [];
-    for (const part of parts) {
-      const {
-        type = "text",
-        text,
-        refusal,
-      } = isObject(part) ? part : { type: "text", text: part, refusal: undefined };
-      if (!TEXT_PARTS.has(String(type)))
-        return lacking(context, `${type} content is not supported; send text only`, [texts.length]);
-      const value = text ?? refusal;
-      if (typeof value !== "string") {
-        context.addIssue({ code: "custom", message: "expected a string, or parts with text" });
-        return z.NEVER;
-      }
-      texts.push(value);
-    }
-    return texts.join("\n");
-  });
+function parsedOr(text: string): unknown {
+  try {
+    return parseJson(text);
+  } catch {
+    return text;
+  }
+}
 
 export const Stop = optional(
   z.union([z.string().transform((text) => [text]), list(z.string())], "expected a string or strings"),
@@ -147,6 +129,9 @@ const BiasObject = z
   .pipe(list(z.tuple([z.string().regex(/^\d+$/, "expected a token's id"), z.number().min(-100).max(100)])));
 const LogitBias = z.union([BiasObject, list(z.tuple([z.int(), z.number()]))]);
 
+const otherSampler = (neutral?: number): z.ZodOptional =>
+  unsupported("this sampler is not supported", neutral);
+
 export const SAMPLING_FIELDS = {
   temperature: optional(z.number().min(0).max(100)),
   top_p: share,
@@ -159,10 +144,23 @@ export const SAMPLING_FIELDS = {
   repetition_penalty: optional(z.number().min(0).max(100)),
   repeat_last_n: optional(z.int().min(-1)),
   logit_bias: optional(LogitBias),
-  typical_p: unsupported("this sampler is not supported", 1),
-  mirostat: unsupported("this sampler is not supported"),
-  dry_multiplier: unsupported("this sampler is not supported"),
-  xtc_probability: unsupported("this sampler is not supported"),
+  typical_p: share,
+  mirostat: otherSampler(),
+  mirostat_mode: otherSampler(),
+  dry_multiplier: otherSampler(),
+  xtc_probability: otherSampler(),
+  dynatemp_range: otherSampler(),
+  top_a: otherSampler(),
+  top_n_sigma: otherSampler(-1),
+  tfs_z: otherSampler(1),
+  use_beam_search: otherSampler(),
+  min_tokens: unsupported("a least length is not supported"),
+  ignore_eos: unsupported("a reply always ends at the model's end of text"),
+  stop_token_ids: unsupported("use stop, with the tokens' text"),
+  bad_words: unsupported("use logit_bias"),
+  allowed_token_ids: unsupported("use a regex as response_format"),
+  truncate_prompt_tokens: unsupported("use truncate, which drops whole turns"),
+  lora: unsupported("adapters are not supported"),
 };
 
 export function samplingOf(fields: z.output<z.ZodObject<typeof SAMPLING_FIELDS>>): SamplingOptions {
@@ -170,6 +168,7 @@ export function samplingOf(fields: z.output<z.ZodObject<typeof SAMPLING_FIELDS>>
     temperature: fields.temperature,
     topP: fields.top_p,
     minP: fields.min_p,
+    typicalP: fields.typical_p,
     topK: fields.top_k,
     seed: fields.seed === undefined ? undefined : fields.seed % 2 ** 53,
     presencePenalty: fields.presence_penalty,
@@ -213,13 +212,104 @@ export const GBNF = unsupported(
   'GBNF is not supported; use response_format of type "json_schema" or "grammar" (Lark or regex)',
 );
 
-export const TEMPLATE_FIELDS = {
-  chat_template_kwargs: optional(JsonObject),
-  reasoning_budget_tokens: TokenLimit,
+/** vLLM's and SGLang's ways to constrain an answer, and llama-server's. */
+export const CONSTRAINT_FIELDS = {
+  json_schema: Parameters,
+  guided_json: Parameters,
+  regex: optional(z.string()),
+  guided_regex: optional(z.string()),
+  guided_choice: optional(list(z.string())),
+  structured_outputs: optional(
+    z.object({
+      json: Parameters,
+      json_object: optional(z.boolean()),
+      regex: optional(z.string()),
+      choice: optional(list(z.string())),
+      grammar: GBNF,
+      structural_tag: unsupported("structural tags are not supported"),
+    }),
+  ),
+  grammar: GBNF,
+  guided_grammar: GBNF,
+  ebnf: GBNF,
 };
 
-export function effortOf(effort: string | undefined): { enabled?: boolean; effort?: string } {
-  if (effort === undefined) return {};
-  if (effort === "none") return { enabled: false };
-  return { enabled: true, effort: { minimal: "low", xhigh: "high", max: "high" }[effort] ?? effort };
+/** The API's `own` format, or another server's spelling of one. Two that differ cannot both be followed. */
+export function formatOf(
+  own: Format | undefined,
+  fields: z.output<z.ZodObject<typeof CONSTRAINT_FIELDS>>,
+): Format | undefined {
+  const { structured_outputs: structured } = fields;
+  const schema = fields.json_schema ?? fields.guided_json ?? structured?.json;
+  const choices = fields.guided_choice ?? structured?.choice;
+  const definition =
+    fields.regex ||
+    fields.guided_regex ||
+    structured?.regex ||
+    choices?.map((text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|");
+  const isAnyJson = own?.type === "json" && own.schema === undefined;
+  if (
+    [own && !(isAnyJson && schema !== undefined), schema !== undefined, definition].filter(Boolean).length > 1
+  )
+    throw invalidField("response_format", "the request has more than one constraint on its answer");
+  if (definition) return { type: "grammar", grammar: { syntax: "regex", definition } };
+  return schema !== undefined || structured?.json_object ? { type: "json", schema } : own;
 }
+
+const Switch = z.union([z.boolean(), z.string()], "expected a boolean or a level");
+
+/** Each vendor and server has its own switch for reasoning, and clients send any of them to any server. */
+export const TEMPLATE_FIELDS = {
+  chat_template_kwargs: optional(JsonObject),
+  reasoning_effort: optional(z.string()),
+  reasoning: optional(
+    Switch.or(
+      z.object({ effort: optional(z.string()), enabled: optional(z.boolean()), max_tokens: TokenLimit }),
+    ),
+  ),
+  thinking: optional(Switch.or(z.object({ type: optional(z.string()), budget_tokens: TokenLimit }))),
+  think: optional(Switch),
+  enable_thinking: optional(z.boolean()),
+  reasoning_budget_tokens: TokenLimit,
+  thinking_budget: TokenLimit,
+  thinking_token_budget: TokenLimit,
+  chat_template: unsupported("a request cannot bring a template; start the server with --chat-template"),
+  documents: unsupported("documents are not supported; put them in a message"),
+};
+
+export function reasoningOf(fields: z.output<z.ZodObject<typeof TEMPLATE_FIELDS>>): Reasoning {
+  const reasoning = typeof fields.reasoning === "object" ? fields.reasoning : { enabled: fields.reasoning };
+  const thinking = typeof fields.thinking === "object" ? fields.thinking : { type: fields.thinking };
+  const switches = [
+    fields.reasoning_effort,
+    "effort" in reasoning && reasoning.effort ? reasoning.effort : reasoning.enabled,
+    thinking.type,
+    fields.think,
+    fields.enable_thinking,
+  ]
+    .filter((value) => value !== undefined && value !== "")
+    .map(String);
+  const isOff = switches.some((value) => /^(false|none|off|disabled)$/.test(value));
+  return {
+    enabled: switches.length > 0 ? !isOff : undefined,
+    effort: isOff
+      ? undefined
+      : switches.find((value) => !/^(true|on|enabled|adaptive|auto|default)$/.test(value)),
+    budgetTokens:
+      fields.reasoning_budget_tokens ??
+      ("budget_tokens" in thinking ? thinking.budget_tokens : undefined) ??
+      ("max_tokens" in reasoning ? reasoning.max_tokens : undefined) ??
+      fields.thinking_budget ??
+      fields.thinking_token_budget,
+  };
+}
+
+export const TRUNCATION_FIELDS = {
+  truncate: optional(z.boolean()),
+  truncation: optional(z.enum(["auto", "disabled"])),
+};
+
+export const truncates = ({
+  truncate,
+  truncation,
+}: z.output<z.ZodObject<typeof TRUNCATION_FIELDS>>): boolean => truncate ?? truncation === "auto";

@@ -1,4 +1,4 @@
-import type { ChatEvent, ChatRequest, CompletionRequest } from "../chat/types.js";
+import type { ChatEvent, ChatRequest, CompletionRequest, Done } from "../chat/types.js";
 import type { LlamaloopError } from "../errors.js";
 
 /** One JSON object on the wire. */
@@ -19,6 +19,8 @@ export interface ReplyWriter {
   close(): Frame[];
   fail(error: LlamaloopError): Frame[];
   whole(): Frame;
+  /** What a silent stream sends, for clients that count only events. It changes nothing. */
+  heartbeat?(): Frame;
 }
 
 /** A request body, translated. */
@@ -30,6 +32,8 @@ export interface Translation {
   keepAliveMs?: number | undefined;
   /** Refuse a model that cannot reason, where other requests would just get no reasoning. */
   needsReasoning?: boolean;
+  /** A prompt over the context fails the stream, where other faults of a request get a status. */
+  streamsOverflow?: boolean;
   writer(context: ReplyContext): ReplyWriter;
 }
 
@@ -40,6 +44,14 @@ export interface Protocol {
   framing: "data" | "events" | "ndjson";
   errorBody(error: LlamaloopError): Frame;
   statusOf?(error: LlamaloopError): number;
+}
+
+/** What every API's reply says of a request that was not followed to the letter. */
+export function remarkFields({ truncatedMessages, warnings }: Done): Frame {
+  return {
+    ...(truncatedMessages && { truncated_messages: truncatedMessages }),
+    ...(warnings && { warnings }),
+  };
 }
 
 export function unixTime(): number {

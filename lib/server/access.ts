@@ -46,9 +46,13 @@ export class Access {
     this.#keys = apiKeys.map(digest);
     this.#origins = new Set(allowOrigins.map((origin) => origin.toLowerCase().replace(/\/$/, "")));
     this.#hosts = new Set(
-      [...allowHosts, hostname(), "host.docker.internal"].map((host) =>
-        host.toLowerCase().replace(/:\d+$/, ""),
-      ),
+      [
+        ...allowHosts,
+        hostname(),
+        `${hostname().replace(/\..*/, "")}.local`,
+        "host.docker.internal",
+        "host.containers.internal",
+      ].map((host) => host.toLowerCase().replace(/:\d+$/, "")),
     );
   }
 

@@ -5,7 +5,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { randomId } from "../chat/assembler.js";
 import type { LlamaloopError } from "../errors.js";
 import { stringifyExact } from "../json.js";
-import type { Frame, Protocol, Translation } from "../protocols/protocol.js";
+import type { Frame, Protocol, ReplyWriter, Translation } from "../protocols/protocol.js";
 import { Pacer } from "./pacer.js";
 import type { Call, Service } from "./service.js";
 
@@ -18,24 +18,19 @@ function serialize(frame: Frame): string {
   return text.includes('"arguments":{') || text.includes('"input":{') ? stringifyExact(frame) : text;
 }
 
-const SSE = {
-  contentType: "text/event-stream; charset=utf-8",
-  // No blank line follows: some SDKs would take that for an empty event.
-  heartbeat: ": keep-alive\n",
-};
+const SSE = "text/event-stream; charset=utf-8";
 const FRAMINGS = {
-  data: { ...SSE, line: (frame: Frame) => `data: ${JSON.stringify(frame)}\n\n`, end: "data: [DONE]\n\n" },
+  data: {
+    contentType: SSE,
+    line: (frame: Frame) => `data: ${JSON.stringify(frame)}\n\n`,
+    end: "data: [DONE]\n\n",
+  },
   events: {
-    ...SSE,
+    contentType: SSE,
     line: (frame: Frame) => `event: ${frame.type}\ndata: ${JSON.stringify(frame)}\n\n`,
     end: "",
   },
-  ndjson: {
-    contentType: "application/x-ndjson",
-    heartbeat: " ",
-    line: (frame: Frame) => `${serialize(frame)}\n`,
-    end: "",
-  },
+  ndjson: { contentType: "application/x-ndjson", line: (frame: Frame) => `${serialize(frame)}\n`, end: "" },
 };
 
 export function requestId({ headers }: IncomingMessage): string {
@@ -78,6 +73,7 @@ export class FrameStream {
     private readonly response: ServerResponse,
     private readonly call: Call,
     heartbeatMs: number,
+    writer?: ReplyWriter,
   ) {
     this.#framing = FRAMINGS[call.protocol.framing];
     response.writeHead(200, {
@@ -86,10 +82,12 @@ export class FrameStream {
       "x-accel-buffering": "no",
     });
     response.flushHeaders();
-    this.#heartbeat = setInterval(
-      () => response.writableNeedDrain || response.write(this.#framing.heartbeat),
-      heartbeatMs,
-    );
+    // Clients ignore SSE's comments in their time-outs, or choke on them. NDJSON can take a space.
+    this.#heartbeat = setInterval(() => {
+      if (response.writableNeedDrain) return;
+      const frame = writer?.heartbeat?.();
+      this.#pacer.push([frame ? this.#framing.line(frame) : " "], true);
+    }, heartbeatMs);
   }
 
   send(frames: Frame[], canWait = false): Promise<void> | undefined {
@@ -127,8 +125,8 @@ export async function sendReply(
     return sendJson(response, (await replying.finally(() => clearInterval(heartbeat))).whole());
   }
   let stream: FrameStream | undefined;
-  const begin = (): void => {
-    stream = new FrameStream(response, call, service.heartbeatMs);
+  const begin = (writer: ReplyWriter): void => {
+    stream = new FrameStream(response, call, service.heartbeatMs, writer);
   };
   try {
     await service.reply(call, translation, {

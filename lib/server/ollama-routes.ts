@@ -110,11 +110,18 @@ export function ollamaRoutes(service: Service): Router {
   router.post(
     "/api/embed",
     routes.handle(({ call, body }) => {
-      const { model, input = [], keep_alive: keepAliveMs, ...options } = parseFields(EmbedFields, body);
+      const {
+        model,
+        input = [],
+        keep_alive: keepAliveMs,
+        truncate = true,
+        dimensions,
+      } = parseFields(EmbedFields, body);
       const started = performance.now();
       return service.withModel(call, { model, keepAliveMs }, async (lease) => {
         const { vectors, tokens } = await embed(lease.model.engine, input, {
-          ...options,
+          truncate,
+          dimensions,
           signal: call.controller.signal,
         });
         return {
@@ -130,9 +137,16 @@ export function ollamaRoutes(service: Service): Router {
   router.post(
     "/api/embeddings",
     routes.handle(({ call, body }) => {
-      const { model, prompt, keep_alive: keepAliveMs } = parseFields(LegacyEmbedFields, body);
+      const {
+        model,
+        prompt,
+        truncate = true,
+        keep_alive: keepAliveMs,
+      } = parseFields(LegacyEmbedFields, body);
       return service.withModel(call, { model, keepAliveMs }, async (lease) => ({
-        embedding: [...((await embed(lease.model.engine, prompt ? [prompt] : [])).vectors[0] ?? [])],
+        embedding: [
+          ...((await embed(lease.model.engine, prompt ? [prompt] : [], { truncate })).vectors[0] ?? []),
+        ],
       }));
     }),
   );

@@ -38,7 +38,11 @@ function modelFrame({ card }: ServedModel): Frame {
     display_name: card.name,
     created_at: card.modified.toISOString(),
     context_length: card.contextTokens,
-    capabilities: card.capabilities,
+    max_model_len: card.contextTokens,
+    max_input_tokens: card.contextTokens,
+    max_tokens: card.contextTokens,
+    capabilities: null,
+    features: card.capabilities,
     tool_support: card.toolSupport,
     dialect: card.dialect,
   };
@@ -52,7 +56,8 @@ export function openAiRoutes(service: Service): Router {
   router.post("/v1/completions", routes.reply(translateCompletion));
   router.get(
     "/v1/models",
-    routes.handle(() => ({ object: "list", data: pool.models.map(modelFrame), has_more: false })),
+    // Codex reads `models`. An entry there would replace its own instructions.
+    routes.handle(() => ({ object: "list", data: pool.models.map(modelFrame), has_more: false, models: [] })),
   );
   router.get(
     "/v1/models/*id",

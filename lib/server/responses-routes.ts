@@ -70,7 +70,7 @@ export function responsesRoutes(service: Service): Router {
     "/v1/responses/input_tokens",
     routes.handle(({ call, body }) => {
       const { model, requests } = translateResponse(body, storedMemory(service, call.scope));
-      return service.withModel(call, { model }, async (lease) => ({
+      return service.withModel(call, { model: service.pool.nameForText(model) }, async (lease) => ({
         object: "response.input_tokens",
         input_tokens: await lease.model.countTokens(
           { ...requests[0], scope: call.scope },

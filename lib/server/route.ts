@@ -24,7 +24,7 @@ function allowOrigin(request: Request, response: Response): void {
   if (origin)
     response.set({
       "access-control-allow-origin": origin,
-      "access-control-expose-headers": "x-request-id, retry-after",
+      "access-control-expose-headers": "x-request-id, request-id, retry-after",
     });
 }
 
@@ -44,7 +44,7 @@ export class Routes {
     const { service, protocol } = this;
     return async (request, response) => {
       const call: Call = { id: requestId(request), protocol, scope: "", controller: new AbortController() };
-      response.set({ "x-request-id": call.id, "x-content-type-options": "nosniff" });
+      response.set({ "x-request-id": call.id, "request-id": call.id, "x-content-type-options": "nosniff" });
       response.once("close", () => response.writableFinished || call.controller.abort());
       try {
         service.access.checkSource(request);

@@ -11,7 +11,7 @@ function anthropicRoutes(service: Service): Router {
   const routes = new Routes(service, ANTHROPIC);
   const countTokens = routes.handle(({ call, body }) => {
     const { model, request } = translateCount(body);
-    return service.withModel(call, { model }, async (lease) => ({
+    return service.withModel(call, { model: service.pool.nameForText(model) }, async (lease) => ({
       input_tokens: await lease.model.countTokens({ ...request, scope: call.scope }, call.controller.signal),
     }));
   });

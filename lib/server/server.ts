@@ -25,9 +25,24 @@ export interface ListenOptions {
   maxConnections?: number | undefined;
 }
 
+/** Other servers also answer without `/v1`, and a client's base URL often has one too many. */
+function usualPath(url: string): string {
+  return url
+    .replace(
+      /^\/(?:v1\/|api\/v1\/|v2\/)*(?=(chat\/completions|completions|embeddings|models|responses|messages|rerank(ing)?)\b)/,
+      "/v1/",
+    )
+    .replace(/^\/v1\/reranking\b/, "/v1/rerank")
+    .replace(/^\/(v1|api)(?=\/api\/|\/(de)?tokenize\b)/, "");
+}
+
 function createApp(service: Service, isCrowded: () => LlamaloopError | undefined): Express {
   const routes = new Routes(service, OPENAI);
   const app = express().disable("x-powered-by").disable("etag");
+  app.use((request, _, next) => {
+    request.url = usualPath(request.url);
+    next();
+  });
   app.get(
     "/health",
     routes.handle(() => {
@@ -121,7 +136,7 @@ export class Server {
     const sockets = new SocketServer(service);
     http.on("upgrade", (request, socket, head) => {
       if (request.headers.upgrade?.toLowerCase() !== "websocket") return ignoreUpgrade(http, request, head);
-      const refusal = /^\/v1\/responses\/?(\?|$)/.test(request.url ?? "")
+      const refusal = /^\/v1\/responses\/?(\?|$)/.test(usualPath(request.url ?? ""))
         ? isCrowded()
         : new LlamaloopError("not_found", "the WebSocket is at /v1/responses");
       if (refusal) refuseUpgrade(socket, refusal);

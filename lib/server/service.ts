@@ -132,7 +132,11 @@ export class Service {
           preparing ??= model.prepare({ ...request, scope }, signal);
           return (await preparing)(request.sampling);
         }),
-      );
+      ).catch((error): Accepted[] => {
+        if (!translation.streamsOverflow || error?.code !== "context_length_exceeded") throw error;
+        const events = { [Symbol.asyncIterator]: () => ({ next: () => Promise.reject(error) }) };
+        return [{ promptTokens: 0, events }];
+      });
       signal.throwIfAborted();
       const fingerprint = `fp_${model.engine.fingerprint.slice(0, 12)}`;
       const writer = translation.writer({
@@ -164,7 +168,8 @@ export class Service {
       sink.send(writer.close())?.catch(() => {});
       return writer;
     };
-    return this.withModel(call, translation, work, Math.max(1, translation.requests.length));
+    const model = this.pool.nameForText(translation.model);
+    return this.withModel(call, { ...translation, model }, work, Math.max(1, translation.requests.length));
   }
 
   /** Counts and logs a request's end, once. Messages are left out where they might quote the client. */

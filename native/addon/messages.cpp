@@ -11,6 +11,7 @@ Sampling sampling_from(const Napi::Object& from) {
   sampling.top_k = number<int>(from, "topK");
   sampling.top_p = number<float>(from, "topP");
   sampling.min_p = number<float>(from, "minP");
+  sampling.typical_p = number<float>(from, "typicalP");
   sampling.repeat_penalty = number<float>(from, "repeatPenalty");
   sampling.repeat_window = number<int>(from, "repeatWindow");
   sampling.presence_penalty = number<float>(from, "presencePenalty");

@@ -37,6 +37,22 @@ void scan(const float* logits, int size, const uint32_t* allowed, const float& f
   }
 }
 
+// Keeps the tokens whose surprise is closest to the average, up to this share of the probability, best first.
+void keep_typical(std::vector<ScoredToken>& candidates, float best, float share) {
+  double total = 0, mean = 0, kept = 0;
+  for (const ScoredToken& candidate : candidates) total += std::exp(candidate.score - best);
+  for (const ScoredToken& candidate : candidates)
+    mean += std::exp(candidate.score - best) / total * candidate.score;
+  std::stable_sort(candidates.begin(), candidates.end(), [&](const ScoredToken& a, const ScoredToken& b) {
+    return std::abs(a.score - mean) < std::abs(b.score - mean);
+  });
+  size_t count = 0;
+  while (count < candidates.size() && kept <= share * total)
+    kept += std::exp(candidates[count++].score - best);
+  candidates.resize(count);
+  std::sort(candidates.begin(), candidates.end(), ranks_higher);
+}
+
 }  // namespace
 
 std::vector<ScoredToken> best_tokens(const float* logits, int size, const uint32_t* allowed, size_t count) {
@@ -100,7 +116,7 @@ Token Sampler::sample(const float* logits, int size, const uint32_t* allowed, co
   const bool greedy = s.temperature <= 0;
   std::vector<ScoredToken> candidates = best_tokens(logits, size, allowed, greedy ? 1 : std::max(s.top_k, 1));
   if (candidates.empty()) throw std::runtime_error("no token can come next");
-  const ScoredToken best = candidates[0];
+  ScoredToken best = candidates[0];
   if (greedy) return best.token;
 
   if (s.top_k == 0) {
@@ -108,6 +124,11 @@ Token Sampler::sample(const float* logits, int size, const uint32_t* allowed, co
     candidates.clear();
     scan(logits, size, allowed, floor, [&](ScoredToken candidate) { candidates.push_back(candidate); });
     if (s.top_p < 1 || s.min_p > 0) std::sort(candidates.begin(), candidates.end(), ranks_higher);
+  }
+
+  if (s.typical_p < 1) {
+    keep_typical(candidates, best.score, s.typical_p);
+    best = candidates[0];
   }
 
   // As in llama.cpp, top_p and min_p look at probabilities from before the temperature.

@@ -12,6 +12,7 @@ struct Sampling {
   int top_k = 0;  // 0 keeps every token
   float top_p = 1;
   float min_p = 0;
+  float typical_p = 1;
   float repeat_penalty = 1;
   int repeat_window = 64;  // of the prompt and the reply; the other penalties count the reply alone
   float presence_penalty = 0;

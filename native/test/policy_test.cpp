@@ -140,6 +140,16 @@ TEST(StepCost, SizesPrefillByTime) {
   EXPECT_GT(cost.prefill_budget(false), 150u);
 }
 
+TEST(Sampler, KeepsOnlyTypicalTokens) {
+  // The average surprise is 1.75 bits, so the second token is the most typical.
+  const float logits[] = {std::log(0.5f), std::log(0.25f), std::log(0.125f), std::log(0.125f)};
+  Sampling settings;
+  settings.temperature = 1;
+  settings.typical_p = 0.2f;
+  for (settings.seed = 0; settings.seed < 20; settings.seed++)
+    EXPECT_EQ(Sampler(settings).sample(logits, 4, nullptr, {}), 1);
+}
+
 TEST(RamTier, StoresAPrefixOnceAndDropsTheEndOfTheOldestText) {
   const Tokens old_text(600, 1), new_text(600, 2);
   const Chain old_chain({}, old_text), new_chain({}, new_text);

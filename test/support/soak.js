@@ -69,6 +69,8 @@ async function exchange(server, plan) {
   if (signal) return posting.then((response) => response.text()).catch(() => {});
   const response = await posting;
   const text = await response.text();
+  if (plan.transport === "responses" && plan.fate === "is too long")
+    return expect(sseFrames(text).at(-2).response.error.code).toBe("context_length_exceeded");
   expect([response.status, isRefused || Boolean(endsWell(text))], text).toEqual([
     isRefused ? 400 : 200,
     true,

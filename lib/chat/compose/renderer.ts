@@ -8,6 +8,7 @@ import { type History, normalizeHistory, paragraphs, type Turn, userTurn } from 
 import { refuseFarPastContext } from "../limits.js";
 import type { ReplyPlan } from "../plan.js";
 import { type CallText, justAnswered } from "../repeats.js";
+import { nearestEffort } from "../template/effort.js";
 import { wantsToolsFirst } from "../template/layout.js";
 import { type ChatTemplate, guarded, promptSpans, unguarded } from "../template/template.js";
 import type { Message, Reasoning } from "../types.js";
@@ -106,10 +107,11 @@ class Conversation {
       begun &&
       (begun.reasoningState !== "none" || (begun.content || begun.calls.length > 0 ? false : undefined));
     const enabled = shown ?? (budgetTokens === 0 ? false : source.reasoning?.enabled);
+    const level = effort ?? (enabled === false ? "low" : undefined);
     const variables = {
       enable_thinking: enabled,
       thinking: enabled,
-      reasoning_effort: effort ?? (enabled === false ? "low" : undefined),
+      reasoning_effort: level && nearestEffort(level, template.efforts),
       ...Object.fromEntries(parseField("chat_template_kwargs", source.variables) as Map<string, Exact>),
       ...(shown && { enable_thinking: true, thinking: true }),
     };

@@ -17,6 +17,8 @@ export interface Abilities {
   parallelCalls: boolean;
   /** It keeps the text of a turn that has calls, or drops it; it does not choke on it. */
   textWithCalls: boolean;
+  /** Otherwise it reads content only as a list of typed parts. */
+  readsStrings: boolean;
 }
 
 export const NO_ABILITIES: Abilities = {
@@ -28,6 +30,7 @@ export const NO_ABILITIES: Abilities = {
   knowsLoops: true,
   parallelCalls: true,
   textWithCalls: true,
+  readsStrings: true,
 };
 
 type TemplateMessage = { role: string; content: string } & Record<string, unknown>;
@@ -133,7 +136,10 @@ export function templateInput(
       else addUserText(resultAsText(name, result));
     }
   }
-  if (tools.length === 0 || !can.listsTools) return { messages };
+  const shown = can.readsStrings
+    ? messages
+    : messages.map((message) => ({ ...message, content: [{ type: "text", text: message.content }] }));
+  if (tools.length === 0 || !can.listsTools) return { messages: shown };
   // SmolLM3's template has its own name for the list.
-  return { messages, tools: toExact(tools), xml_tools: toExact(tools) };
+  return { messages: shown, tools: toExact(tools), xml_tools: toExact(tools) };
 }

@@ -63,26 +63,41 @@ function readsBack(dialect: Dialect, rendered: string, calls: TurnCall[]): boole
   });
 }
 
+/** Whether the template shows a question that is a string. If not, it must show one that is a list of parts. */
+function probeContentForm(renderQuestion: (readsStrings: boolean) => string): boolean {
+  let cause: unknown;
+  for (const readsStrings of [true, false]) {
+    try {
+      if (renderQuestion(readsStrings).includes("ProbeQuestion")) return readsStrings;
+      throw new Error("it leaves out the user's message");
+    } catch (error) {
+      cause ??= error;
+    }
+  }
+  throw new Error(`the chat template cannot render a plain question: ${messageOf(cause)}`, { cause });
+}
+
 export function probeTemplate(
   source: string,
   render: (input: Record<string, unknown>) => string,
 ): TemplateTraits {
+  const question: History = { system: "ProbeSystem", turns: [userTurn("ProbeQuestion")] };
+  const readsStrings = probeContentForm((form) =>
+    render(templateInput(question, [], GENERIC, { ...NO_ABILITIES, readsStrings: form })),
+  );
   const show = (history: History, changes: Partial<Abilities>, dialect = GENERIC): string => {
     try {
       return render(
-        templateInput(history, [parseExact(JSON.stringify(TOOL))], dialect, { ...EVERYTHING, ...changes }),
+        templateInput(history, [parseExact(JSON.stringify(TOOL))], dialect, {
+          ...EVERYTHING,
+          readsStrings,
+          ...changes,
+        }),
       );
     } catch {
       return "";
     }
   };
-  const question: History = { system: "ProbeSystem", turns: [userTurn("ProbeQuestion")] };
-  try {
-    const plain = render(templateInput(question, [], GENERIC, NO_ABILITIES));
-    if (!plain.includes("ProbeQuestion")) throw new Error("it leaves out the user's message");
-  } catch (cause) {
-    throw new Error(`the chat template cannot render a plain question: ${messageOf(cause)}`, { cause });
-  }
 
   // Mistral Nemo's template shows the system message only while the last message is the user's.
   const answered: History = { ...exchange([], "ProbeText"), system: question.system };
@@ -90,7 +105,7 @@ export function probeTemplate(
     show(history, { listsTools: false }).includes("ProbeSystem"),
   );
   const listsTools = show(question, { system }).includes("ProbeAbout");
-  const base = { system, listsTools };
+  const base = { system, listsTools, readsStrings };
   const [one, two] = [[call(1)], [call(1), call(2)]];
   const [single, double] = [show(exchange(one), base), show(exchange(two), base)];
   const readers = DIALECTS.filter((dialect) => readsBack(dialect, single, one));
@@ -110,7 +125,7 @@ export function probeTemplate(
     // Many templates print any role's name. Whatever else one does with a result belongs to a format that we lack.
     const asOneRole = (text: string): string => text.replaceAll("tool", "user");
     const showsResults = asResult !== asUserText && asOneRole(asResult) === asOneRole(asUserText);
-    const abilities = { ...NO_ABILITIES, system, showsResults, knowsLoops: false };
+    const abilities = { ...NO_ABILITIES, readsStrings, system, showsResults, knowsLoops: false };
     return { dialect, toolSupport: "generic", abilities, reasoning };
   }
 

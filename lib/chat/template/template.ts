@@ -7,6 +7,7 @@ import { dialectAt, dialectIndex } from "../dialects/catalog.js";
 import { markupOf } from "../dialects/dialect.js";
 import { type History, mapHistory } from "../history.js";
 import { type Abilities, markedResult, NO_ABILITIES, templateInput } from "./conversation.js";
+import { effortLevels } from "./effort.js";
 import { Jinja } from "./jinja.js";
 import { withSystemLast } from "./layout.js";
 import { probeTemplate, type TemplateTraits } from "./probe.js";
@@ -41,6 +42,7 @@ export type TemplateSeed = [string, SpecialTokens, Omit<TemplateTraits, "dialect
 /** A model's chat template, with what probing found out about it. */
 export class ChatTemplate {
   readonly traits: TemplateTraits;
+  readonly efforts: string[];
   readonly #jinja: Jinja;
 
   constructor(
@@ -49,6 +51,7 @@ export class ChatTemplate {
     probed?: TemplateSeed[2],
   ) {
     this.#jinja = new Jinja(source);
+    this.efforts = effortLevels(source);
     this.traits = probed
       ? { ...probed, dialect: dialectAt(probed.dialect) }
       : probeTemplate(source, (input) => this.#render(input));
@@ -102,8 +105,8 @@ export class ChatTemplate {
     const attempts = [
       abilities,
       { ...abilities, listsTools: false },
-      { ...NO_ABILITIES, system: abilities.system },
-      NO_ABILITIES,
+      { ...NO_ABILITIES, readsStrings: abilities.readsStrings, system: abilities.system },
+      { ...NO_ABILITIES, readsStrings: abilities.readsStrings },
     ];
     let failure: unknown;
     for (const attempt of attempts) {

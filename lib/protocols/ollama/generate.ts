@@ -1,25 +1,39 @@
 import { z } from "zod";
 import { Reply } from "../../chat/fold.js";
 import type { ChatRequest, Done, Format, Message, ToolCall } from "../../chat/types.js";
-import { parseJson } from "../../json.js";
+import { invalidField } from "../../errors.js";
+import { isObject, parseJson } from "../../json.js";
 import { parseDuration } from "../../models/duration.js";
+import { systemMessage } from "../content.js";
 import {
-  effortOf,
-  GBNF,
+  CONSTRAINT_FIELDS,
+  formatOf,
   JsonObject,
   list,
   ModelName,
   optional,
   parseFields,
+  reasoningOf,
   SAMPLING_FIELDS,
   Stop,
   samplingOf,
   TEMPLATE_FIELDS,
   TokenLimit,
+  TRUNCATION_FIELDS,
+  truncates,
   unsupported,
 } from "../fields.js";
-import { MessageField, ToolField } from "../openai/messages.js";
-import type { Frame, Protocol, ReplyContext, ReplyWriter, Translation } from "../protocol.js";
+import { chatHistory, MessageField, ToolChoiceField, ToolField } from "../openai/messages.js";
+import {
+  type Frame,
+  type Protocol,
+  type ReplyContext,
+  type ReplyWriter,
+  remarkFields,
+  type Translation,
+} from "../protocol.js";
+import { listedTools } from "../tools.js";
+import { ContextField, contextOf } from "./context.js";
 
 export const OLLAMA: Protocol = {
   name: "ollama",
@@ -37,22 +51,32 @@ export const KeepAlive = optional(
   }),
 );
 
+/** Ollama ignores the samplers that it has dropped, and rounds counts down. */
+function asOllamaReads(options: unknown): unknown {
+  if (!isObject(options)) return options;
+  const { mirostat: _, tfs_z: __, ...rest } = options;
+  for (const name of ["top_k", "num_predict", "repeat_last_n", "seed"])
+    if (typeof rest[name] === "number") rest[name] = Math.trunc(rest[name]);
+  return rest;
+}
+
 const CommonFields = z.object({
   ...TEMPLATE_FIELDS,
+  ...CONSTRAINT_FIELDS,
+  ...TRUNCATION_FIELDS,
   model: ModelName,
   stream: optional(z.boolean()),
   format: optional(z.union([z.enum(["json", ""]), JsonObject], 'expected "json" or a JSON Schema')),
-  think: optional(
-    z.union([z.boolean(), z.enum(["low", "medium", "high", "max"])], "expected a boolean or a level"),
+  options: optional(
+    z.preprocess(asOllamaReads, z.object({ ...SAMPLING_FIELDS, num_predict: TokenLimit, stop: Stop })),
   ),
-  options: optional(z.object({ ...SAMPLING_FIELDS, num_predict: TokenLimit, stop: Stop })),
   keep_alive: KeepAlive,
   logprobs: optional(z.boolean()),
   top_logprobs: optional(z.int().min(0)),
-  grammar: GBNF,
 });
 const ChatFields = CommonFields.extend({
   messages: optional(list(MessageField)),
+  tool_choice: optional(ToolChoiceField),
   tools: optional(list(ToolField)),
 });
 const GenerateFields = CommonFields.extend({
@@ -62,22 +86,20 @@ const GenerateFields = CommonFields.extend({
   raw: optional(z.boolean()),
   images: unsupported("images are not supported; send text only"),
   template: unsupported("Go templates are not supported; use raw, or start the server with --chat-template"),
-  context: unsupported("token contexts are not supported; use /api/chat"),
+  context: optional(ContextField),
 });
 
 function settingsOf(fields: z.output<typeof CommonFields>): Omit<ChatRequest, "messages"> {
-  const { format, think, options } = fields;
+  const { format, options } = fields;
   const json: Format = { type: "json", schema: typeof format === "object" ? format : undefined };
   return {
-    format: format ? json : undefined,
+    format: formatOf(format ? json : undefined, fields),
+    truncate: truncates(fields),
     maxTokens: options?.num_predict,
     stop: options?.stop,
     sampling: options && samplingOf(options),
     topLogprobs: fields.logprobs ? (fields.top_logprobs ?? 0) : undefined,
-    reasoning: {
-      ...(typeof think === "string" ? effortOf(think) : { enabled: think }),
-      budgetTokens: fields.reasoning_budget_tokens,
-    },
+    reasoning: reasoningOf(fields),
     templateVariables: fields.chat_template_kwargs,
   };
 }
@@ -86,8 +108,10 @@ export function nanoseconds(ms: number): number {
   return Math.round(ms * 1e6);
 }
 
-function summary({ reason, usage, timings }: Done, loadMs: number): Frame {
+function summary(done: Done, loadMs: number): Frame {
+  const { reason, usage, timings } = done;
   return {
+    ...remarkFields(done),
     done: true,
     done_reason: reason === "length" ? "length" : "stop",
     total_duration: nanoseconds(loadMs + timings.queueMs + timings.promptMs + timings.predictedMs),
@@ -121,6 +145,7 @@ function lineWriter(
   { model, loadMs }: ReplyContext,
   payload: Payload,
   onlyLoads: Frame | undefined,
+  ending: ((reply: Reply) => Frame) | undefined,
 ): ReplyWriter {
   const reply = new Reply();
   const line = (fields: Frame, logprobs?: unknown[]): Frame => ({
@@ -139,7 +164,8 @@ function lineWriter(
       if (event.type === "reasoning") return [line(payload("", event.text))];
       if (event.type === "call-end")
         return [line(payload("", "", [callFrame(event.call, event.index)]), logprobs)];
-      if (event.type === "done") return [line({ ...payload(""), ...summary(event, loadMs) }, logprobs)];
+      if (event.type === "done")
+        return [line({ ...payload(""), ...summary(event, loadMs), ...ending?.(reply) }, logprobs)];
       return logprobs ? [line(payload(""), logprobs)] : [];
     },
     close: () => [],
@@ -148,7 +174,7 @@ function lineWriter(
       line(
         {
           ...payload(reply.text, reply.reasoning, reply.calls.map(callFrame)),
-          ...(onlyLoads ?? summary(reply.done, loadMs)),
+          ...(onlyLoads ?? { ...summary(reply.done, loadMs), ...ending?.(reply) }),
         },
         reply.logprobs,
       ),
@@ -160,6 +186,7 @@ function translation(
   fields: z.output<typeof CommonFields>,
   requests: Translation["requests"],
   payload: Payload,
+  ending?: (reply: Reply) => Frame,
 ): Translation {
   const onlyLoads =
     requests.length === 0
@@ -170,28 +197,43 @@ function translation(
     stream: !onlyLoads && (fields.stream ?? true),
     requests,
     keepAliveMs: fields.keep_alive,
-    needsReasoning: Boolean(fields.think),
-    writer: (context) => lineWriter(context, payload, onlyLoads),
+    needsReasoning: Boolean(fields.think) && reasoningOf(fields).enabled === true,
+    writer: (context) => lineWriter(context, payload, onlyLoads, ending),
   };
 }
 
 export function translateOllamaChat(body: unknown): Translation {
   const fields = parseFields(ChatFields, body);
-  const { messages = [], tools } = fields;
-  return translation(
-    fields,
-    messages.length > 0 ? [{ ...settingsOf(fields), messages, tools }] : [],
-    chatPayload,
-  );
+  const { messages = [], tool_choice: toolChoice } = fields;
+  const request = {
+    ...settingsOf(fields),
+    messages: chatHistory(messages),
+    tools: listedTools(fields.tools, toolChoice),
+    toolChoice,
+    parallelCalls: !toolChoice?.isSingle,
+  };
+  return translation(fields, messages.length > 0 ? [request] : [], chatPayload);
 }
 
 export function translateOllamaGenerate(body: unknown): Translation {
   const fields = parseFields(GenerateFields, body);
-  const { prompt = "", system = "", suffix, raw } = fields;
+  const { prompt = "", suffix, raw, context = [] } = fields;
+  if (raw || suffix) {
+    if (context.length > 0) throw invalidField("context", "cannot be used with raw or suffix");
+    return translation(
+      fields,
+      prompt || suffix ? [{ ...settingsOf(fields), prompt, suffix }] : [],
+      generatePayload,
+    );
+  }
+  const [earlier = { content: "" }, ...turns] = context;
   const messages: Message[] = [
-    { role: "system", content: system },
+    systemMessage(fields.system || earlier.content),
+    ...turns,
     { role: "user", content: prompt },
   ];
-  const request = { ...settingsOf(fields), ...(raw || suffix ? { prompt, suffix } : { messages }) };
-  return translation(fields, prompt || suffix ? [request] : [], generatePayload);
+  const ending = ({ text }: Reply): Frame => ({
+    context: contextOf([...messages, { role: "assistant", content: text }]),
+  });
+  return translation(fields, prompt ? [{ ...settingsOf(fields), messages }] : [], generatePayload, ending);
 }

@@ -27,10 +27,11 @@ export const EmbedFields = z.object({
 export const LegacyEmbedFields = z.object({
   model: ModelName,
   prompt: optional(z.string()),
+  truncate: optional(z.boolean()),
   keep_alive: KeepAlive,
 });
 
-function details({ architecture, parameters, quantization }: ModelCard): Frame {
+function details({ architecture, parameters, quantization, contextTokens }: ModelCard): Frame {
   const size = parameters >= 1e9 ? `${(parameters / 1e9).toFixed(1)}B` : `${Math.round(parameters / 1e6)}M`;
   return {
     parent_model: "",
@@ -39,6 +40,7 @@ function details({ architecture, parameters, quantization }: ModelCard): Frame {
     families: [architecture],
     parameter_size: size,
     quantization_level: quantization,
+    context_length: contextTokens,
   };
 }
 
@@ -51,6 +53,7 @@ export function tagFrame(card: ModelCard): Frame {
     size: card.bytes,
     digest: card.digest,
     details: details(card),
+    capabilities: card.capabilities,
   };
 }
 

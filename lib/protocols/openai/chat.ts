@@ -1,19 +1,31 @@
 import { z } from "zod";
 import type { ChatEvent, ChatRequest } from "../../chat/types.js";
-import { effortOf, list, optional, parseFields, TEMPLATE_FIELDS, unsupported } from "../fields.js";
+import { unsupportedField } from "../../errors.js";
+import {
+  list,
+  optional,
+  parseFields,
+  reasoningOf,
+  TEMPLATE_FIELDS,
+  TRUNCATION_FIELDS,
+  truncates,
+  unsupported,
+} from "../fields.js";
 import type { Frame, Translation } from "../protocol.js";
+import { listedTools } from "../tools.js";
 import { CommonFields, choiceRequests, choicesWriter } from "./choices.js";
-import { callFrame, MessageField, ToolChoiceField, ToolField } from "./messages.js";
+import { callFrame, chatHistory, MessageField, ToolChoiceField, ToolField } from "./messages.js";
 
 const Fields = CommonFields.extend({
   ...TEMPLATE_FIELDS,
+  ...TRUNCATION_FIELDS,
   messages: list(MessageField, 1),
   tools: optional(list(ToolField)),
   tool_choice: optional(ToolChoiceField),
   parallel_tool_calls: optional(z.boolean()),
   logprobs: optional(z.boolean()),
   top_logprobs: optional(z.int().min(0)),
-  reasoning_effort: optional(z.string()),
+  add_generation_prompt: optional(z.boolean()),
   functions: unsupported("this field is retired; use tools"),
   audio: unsupported("audio is not supported"),
   web_search_options: unsupported("web search is not supported"),
@@ -22,17 +34,21 @@ const Fields = CommonFields.extend({
 export function translateChat(body: unknown): Translation & { requests: ChatRequest[] } {
   const fields = parseFields(Fields, body);
   const wantsLogprobs = fields.logprobs ?? Boolean(fields.top_logprobs);
+  if (fields.add_generation_prompt === false && fields.messages.at(-1)?.role !== "assistant")
+    throw unsupportedField("add_generation_prompt", "only an assistant's message can be continued");
+  const [messages, tools] = [chatHistory(fields.messages), listedTools(fields.tools, fields.tool_choice)];
   const requests = choiceRequests(fields).map((request) => ({
     ...request,
-    messages: fields.messages,
-    tools: fields.tools,
+    messages,
+    tools,
+    truncate: truncates(fields),
     toolChoice: fields.tool_choice,
     parallelCalls: fields.tool_choice?.isSingle ? false : fields.parallel_tool_calls,
     topLogprobs: wantsLogprobs ? (fields.top_logprobs ?? 0) : undefined,
-    reasoning: { ...effortOf(fields.reasoning_effort), budgetTokens: fields.reasoning_budget_tokens },
+    reasoning: reasoningOf(fields),
     templateVariables: fields.chat_template_kwargs,
   }));
-  const customTools = new Set(fields.tools?.filter(({ custom }) => custom).map(({ name }) => name));
+  const customTools = new Set(tools.filter(({ custom }) => custom).map(({ name }) => name));
   // A custom tool's input is text, not JSON, so its call goes out whole.
   const isInCustomCall: boolean[] = [];
 
@@ -69,6 +85,7 @@ export function translateChat(body: unknown): Translation & { requests: ChatRequ
         idPrefix: "chatcmpl-",
         object: "chat.completion",
         chunkObject: "chat.completion.chunk",
+        silence: { delta: {} },
         opening: { delta: { role: "assistant", content: "" } },
         chunk(event, choice) {
           const change = delta(event, choice);

@@ -6,9 +6,9 @@ import { Reply } from "../../chat/fold.js";
 import { LIMITS } from "../../chat/limits.js";
 import type { ChatEvent, Done, GenerationRequest } from "../../chat/types.js";
 import {
+  CONSTRAINT_FIELDS,
   FormatField,
-  GBNF,
-  JsonSchema,
+  formatOf,
   ModelName,
   optional,
   SAMPLING_FIELDS,
@@ -16,7 +16,7 @@ import {
   samplingOf,
   TokenLimit,
 } from "../fields.js";
-import { type Frame, type ReplyContext, type ReplyWriter, unixTime } from "../protocol.js";
+import { type Frame, type ReplyContext, type ReplyWriter, remarkFields, unixTime } from "../protocol.js";
 import { OPENAI } from "./errors.js";
 
 export const CommonFields = z.object({
@@ -28,20 +28,27 @@ export const CommonFields = z.object({
   max_tokens: TokenLimit,
   max_completion_tokens: TokenLimit,
   n_predict: TokenLimit,
+  max_output_tokens: TokenLimit,
+  max_new_tokens: TokenLimit,
   stop: Stop,
+  stop_sequences: Stop,
   response_format: optional(FormatField),
-  json_schema: optional(JsonSchema),
-  grammar: GBNF,
+  ...CONSTRAINT_FIELDS,
 });
 
 /** One request for each of `n` choices. With a seed they are repeatable, and still differ. */
 export function choiceRequests(fields: z.output<typeof CommonFields>): GenerationRequest[] {
   const sampling = samplingOf(fields);
-  const schema = fields.json_schema;
+  const format = formatOf(fields.response_format, fields);
   return Array.from({ length: fields.n ?? 1 }, (_, i) => ({
-    maxTokens: fields.max_completion_tokens ?? fields.max_tokens ?? fields.n_predict,
-    stop: fields.stop,
-    format: fields.response_format ?? (schema === undefined ? undefined : { type: "json", schema }),
+    maxTokens:
+      fields.max_completion_tokens ??
+      fields.max_tokens ??
+      fields.n_predict ??
+      fields.max_output_tokens ??
+      fields.max_new_tokens,
+    stop: fields.stop ?? fields.stop_sequences,
+    format,
     sampling:
       sampling.seed === undefined || sampling.seed === -1
         ? sampling
@@ -73,7 +80,7 @@ function timingsFrame({ usage, timings }: Done): Frame {
 
 /** What we add to the end of a reply in OpenAI's APIs. */
 export function doneFields(done: Done): Frame {
-  return { timings: timingsFrame(done), ...(done.isNewTurn && { new_turn: true }) };
+  return { timings: timingsFrame(done), ...(done.isNewTurn && { new_turn: true }), ...remarkFields(done) };
 }
 
 export interface ChoiceStyle {
@@ -81,6 +88,8 @@ export interface ChoiceStyle {
   object: string;
   chunkObject: string;
   opening: Frame | undefined;
+  /** A choice's fields in a chunk that says nothing. */
+  silence: Frame;
   /** A choice's fields in the chunk for `event`, if it makes one. */
   chunk(event: ChatEvent, choice: number): Frame | undefined;
   whole(reply: Reply, choice: number): Frame;
@@ -93,6 +102,7 @@ export function choicesWriter(
   style: ChoiceStyle,
 ): ReplyWriter {
   const replies = Array.from({ length: count }, () => new Reply());
+  const isDone = replies.map(() => false);
   const id = randomId(style.idPrefix);
   const created = unixTime();
   const { model, fingerprint } = context;
@@ -128,6 +138,7 @@ export function choicesWriter(
     open: () => (opening ? replies.map((_, index) => chunk(index, opening, null)) : []),
     write(event, index) {
       replies[index]?.add(event);
+      isDone[index] = event.type === "done";
       const choice = style.chunk(event, index);
       if (!choice) return [];
       return [
@@ -138,6 +149,7 @@ export function choicesWriter(
     },
     close: () =>
       fields.stream_options?.include_usage ? [{ ...envelope(style.chunkObject, []), ...totals() }] : [],
+    heartbeat: () => chunk(Math.max(0, isDone.indexOf(false)), style.silence, null),
     fail: (error) => [OPENAI.errorBody(error)],
     whole() {
       const choices = replies.map((reply, index) => ({

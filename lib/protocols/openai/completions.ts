@@ -49,6 +49,7 @@ export function translateCompletion(body: unknown): Translation {
         object: "text_completion",
         chunkObject: "text_completion",
         opening: undefined,
+        silence: { text: "" },
         chunk: (event) => ({
           text: event.type === "text" ? event.text : "",
           logprobs: event.logprobs ? logprobsFrame(event.logprobs) : null,

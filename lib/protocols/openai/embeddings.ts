@@ -1,12 +1,19 @@
 import { z } from "zod";
 import type { Embeddings, Scores } from "../../chat/embeddings.js";
-import { list, ModelName, optional } from "../fields.js";
+import { lacking, list, ModelName, optional } from "../fields.js";
 import type { Frame } from "../protocol.js";
 import { Inputs } from "./completions.js";
 
 export const EmbeddingFields = z.object({
   model: ModelName,
-  input: Inputs,
+  input: Inputs.transform((inputs, context) =>
+    inputs.every((input) => typeof input === "string")
+      ? inputs
+      : lacking(
+          context,
+          "send text, not token ids, which clients take from another vocabulary; in LangChain, set check_embedding_ctx_length=False",
+        ),
+  ),
   encoding_format: optional(z.enum(["float", "base64"])),
   dimensions: optional(z.int().min(1)),
   truncate: optional(z.boolean()),

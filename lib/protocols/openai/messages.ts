@@ -2,8 +2,17 @@
 
 import { z } from "zod";
 import type { Message, PastCall, Tool, ToolCall, ToolChoice } from "../../chat/types.js";
-import { Content, JsonSchema, list, optional, TextGrammarFields, unsupported } from "../fields.js";
+import {
+  historyOf,
+  noteFor,
+  ResultContent,
+  readContent,
+  systemMessage,
+  type WireMessage,
+} from "../content.js";
+import { lacking, list, optional, Parameters, TextGrammarFields } from "../fields.js";
 import type { Frame } from "../protocol.js";
+import type { HostedTool } from "../tools.js";
 
 const text = optional(z.string());
 const FunctionCall = z.object({ name: z.string(), arguments: z.unknown().optional() });
@@ -23,13 +32,25 @@ const Call = z
     }),
   );
 
+const ROLES: Record<string, string> = {
+  developer: "system",
+  human: "user",
+  ai: "assistant",
+  bot: "assistant",
+  model: "assistant",
+  function: "tool",
+  ipython: "tool",
+  observation: "tool",
+  reasoning: "thinking",
+};
+
 export const MessageField = z
   .object({
     role: z.preprocess(
-      (role) => (typeof role === "string" ? role.toLowerCase() : role),
-      z.enum(["system", "developer", "user", "assistant", "tool", "function"]),
+      (role) => (typeof role === "string" ? (ROLES[role.toLowerCase()] ?? role.toLowerCase()) : role),
+      z.enum(["system", "user", "assistant", "tool", "thinking"]),
     ),
-    content: Content,
+    content: z.unknown().optional(),
     reasoning_content: text,
     reasoning: text,
     thinking: text,
@@ -38,24 +59,56 @@ export const MessageField = z
     tool_call_id: text,
     name: text,
     tool_name: text,
-    images: unsupported("images are not supported; send text only"),
+    images: optional(z.array(z.unknown())),
   })
-  .transform(({ role, content, function_call, ...rest }): Message => {
-    if (role === "tool" || role === "function") {
-      return { role: "tool", content, callId: rest.tool_call_id, name: rest.tool_name ?? rest.name };
-    }
-    if (role !== "assistant") return { role: role === "user" ? role : "system", content };
-    const calls =
-      rest.tool_calls ??
-      (function_call && [{ name: function_call.name, arguments: function_call.arguments }]);
-    return { role, content, calls, reasoning: rest.reasoning_content || rest.reasoning || rest.thinking };
-  });
+  .transform(
+    (
+      { role, function_call, name, images = [], ...rest },
+      context,
+    ): WireMessage & { name?: string | undefined } => {
+      const read = role === "tool" ? { text: ResultContent.parse(rest.content) } : readContent(rest.content);
+      if (!read)
+        context.addIssue({
+          code: "custom",
+          message: "expected a string, or parts with text",
+          path: ["content"],
+        });
+      const content = [read?.text, images.length > 0 && noteFor("image")].filter(Boolean).join("\n");
+      if (role === "tool") return { role, content, callId: rest.tool_call_id, name: rest.tool_name ?? name };
+      if (role === "thinking") return { role: "assistant", content: "", reasoning: content };
+      if (role === "system") return systemMessage(content);
+      if (role === "user")
+        return {
+          role,
+          content,
+          name,
+          omitted: images.length > 0 ? { type: "image", path: "images" } : read?.omitted,
+        };
+      const calls =
+        rest.tool_calls ??
+        (function_call && [{ name: function_call.name, arguments: function_call.arguments }]);
+      return {
+        role,
+        content,
+        calls,
+        name,
+        reasoning: rest.reasoning_content || rest.reasoning || rest.thinking,
+      };
+    },
+  );
 
-export const FunctionFields = z.object({
-  name: z.string(),
-  description: text,
-  parameters: optional(JsonSchema),
-});
+/** Few templates show who speaks. A lone assistant's name is left out, or the model would write it too. */
+export function chatHistory(messages: z.output<typeof MessageField>[]): Message[] {
+  const assistants = new Set(messages.flatMap(({ role, name }) => (role === "assistant" && name) || []));
+  const named = messages.map((message) => {
+    const { role, name, content } = message;
+    const isShown = name && content && (role === "user" || (role === "assistant" && assistants.size > 1));
+    return [isShown ? { ...message, content: `${name}: ${content}` } : message];
+  });
+  return historyOf("messages", named);
+}
+
+export const FunctionFields = z.object({ name: z.string(), description: text, parameters: Parameters });
 
 const CustomFormat = z.union([
   z.object({ type: z.literal("text") }).transform(() => undefined),
@@ -68,14 +121,24 @@ export function customTool({ name, description, format }: z.output<typeof Custom
   return { name, description, custom: { grammar: format } };
 }
 
+/** Editors also send a function's fields unwrapped, as Responses and Anthropic have them. */
 export const ToolField = z
   .object({
-    type: optional(z.enum(["function", "custom", ""])),
+    type: text,
     function: optional(FunctionFields),
     custom: optional(CustomFields),
+    ...FunctionFields.partial().shape,
+    input_schema: Parameters,
   })
-  .refine((tool) => tool.function ?? tool.custom, { message: "expected a function", path: ["function"] })
-  .transform((tool): Tool => (tool.custom ? customTool(tool.custom) : (tool.function ?? z.NEVER)));
+  .transform(({ type, name, description, ...tool }, context): Tool | HostedTool => {
+    if (type && type !== "function" && type !== "custom")
+      return { hosted: type, name: name ?? tool.function?.name };
+    const own = tool.custom ? customTool(tool.custom) : tool.function;
+    if (own) return own;
+    if (name !== undefined) return { name, description, parameters: tool.parameters ?? tool.input_schema };
+    context.addIssue({ code: "custom", message: "expected a function", path: ["function"] });
+    return z.NEVER;
+  });
 
 /** Chat completions nest a tool's name under its type; Responses does not. */
 const NamedTool = z.union(
@@ -92,15 +155,21 @@ const Allowed = z
   .object({ mode: z.enum(["auto", "required"]), tools: list(NamedTool) })
   .transform(({ mode, tools }) => ({ mode, names: tools }));
 
+const Mode = z
+  .enum(["", "auto", "none", "required", "any"])
+  .transform((mode): ToolChoice => ({ mode: mode === "any" ? "required" : mode || "auto" }));
+
 /** `isSingle` marks a named tool, which is called exactly once. */
 export const ToolChoiceField: z.ZodType<ToolChoice & { isSingle?: boolean }> = z.union(
   [
-    z
-      .enum(["auto", "none", "required", "any"])
-      .transform((mode) => ({ mode: mode === "any" ? ("required" as const) : mode })),
+    Mode,
     NamedTool.transform((name) => ({ mode: "required" as const, names: [name], isSingle: true })),
     z.object({ allowed_tools: Allowed }).transform((choice) => choice.allowed_tools),
     Allowed,
+    z.object({ type: Mode }).transform(({ type }) => type),
+    z
+      .object({ type: z.string().regex(/^(?!function$|custom$|tool$|allowed_tools$)/) })
+      .transform(({ type }, context) => lacking(context, `the hosted tool ${type} is not supported`)),
   ],
   'expected "auto", "none", "required", a named tool or allowed_tools',
 );

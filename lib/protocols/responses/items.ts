@@ -1,58 +1,74 @@
 import { z } from "zod";
-import type { Message } from "../../chat/types.js";
 import { isObject } from "../../json.js";
-import { Content, lacking, optional } from "../fields.js";
+import { Content, noteFor, Parts, ResultContent, systemMessage, type WireMessage } from "../content.js";
+import { optional } from "../fields.js";
 import { qualifiedName } from "../openai/messages.js";
+import { isDeclared, SEARCH_TOOL, ToolsField } from "./tools.js";
 
 const text = optional(z.string());
 const CallFields = { call_id: text, name: z.string(), namespace: text };
-const KNOWN = [
-  "message",
-  "reasoning",
-  "function_call",
-  "custom_tool_call",
-  "function_call_output",
-  "custom_tool_call_output",
-];
+const KNOWN =
+  /^(message|reasoning|(function|custom_tool)_call(_output)?|tool_search_(call|output)|additional_tools)$/;
 
 /** An item of input or of earlier output, as a message. Neighbours from the assistant are merged later. */
 export const ItemField = z
   .preprocess(
-    (item, context) => {
+    (item) => {
       if (!isObject(item)) return item;
-      const type = item.type ?? "message";
-      return KNOWN.includes(String(type))
+      const type = String(item.type ?? "message");
+      // Such as the work of a hosted tool, in a conversation that began elsewhere.
+      return KNOWN.test(type)
         ? { ...item, type }
-        : lacking(context, `items of type ${type} are not supported`);
+        : { type: "message", role: "system", content: noteFor(type) };
     },
     z.discriminatedUnion("type", [
       z.object({
         type: z.literal("message"),
         role: z.enum(["system", "developer", "user", "assistant"]),
-        content: Content,
+        content: Parts,
       }),
       z.object({ type: z.literal("reasoning"), content: Content, summary: Content }),
       z.object({ type: z.literal("function_call"), ...CallFields, arguments: z.unknown() }),
       z.object({ type: z.literal("custom_tool_call"), ...CallFields, input: z.string() }),
+      z.object({ type: z.literal("tool_search_call"), call_id: text, arguments: z.unknown() }),
+      z.object({ type: z.literal("tool_search_output"), call_id: text, tools: ToolsField }),
+      z.object({ type: z.literal("additional_tools"), tools: ToolsField }),
       z.object({
         type: z.enum(["function_call_output", "custom_tool_call_output"]),
         call_id: text,
-        output: Content,
+        output: ResultContent,
       }),
     ]),
   )
-  .transform((item): Message => {
+  .transform((item): WireMessage => {
     switch (item.type) {
-      case "message":
-        return { role: item.role === "developer" ? "system" : item.role, content: item.content };
+      case "message": {
+        const { text: content, omitted } = item.content;
+        return item.role === "user" || item.role === "assistant"
+          ? { role: item.role, content, omitted }
+          : systemMessage(content);
+      }
       case "reasoning":
         return { role: "assistant", content: "", reasoning: item.content || item.summary };
       case "function_call":
-      case "custom_tool_call": {
-        const values = item.type === "function_call" ? item.arguments : { input: item.input };
-        const call = { id: item.call_id, name: qualifiedName(item.namespace, item.name), arguments: values };
-        return { role: "assistant", content: "", calls: [call] };
+      case "custom_tool_call":
+      case "tool_search_call": {
+        const name =
+          item.type === "tool_search_call" ? SEARCH_TOOL : qualifiedName(item.namespace, item.name);
+        const values = item.type === "custom_tool_call" ? { input: item.input } : item.arguments;
+        return { role: "assistant", content: "", calls: [{ id: item.call_id, name, arguments: values }] };
       }
+      case "tool_search_output": {
+        const loads = item.tools.filter(isDeclared);
+        return {
+          role: "tool",
+          callId: item.call_id,
+          content: loads.length > 0 ? "" : "No tool was found.",
+          loads,
+        };
+      }
+      case "additional_tools":
+        return { role: "system", content: "", loads: item.tools.filter(isDeclared) };
       default:
         return { role: "tool", callId: item.call_id, content: item.output };
     }

@@ -1,55 +1,43 @@
 import { z } from "zod";
-import type { ChatRequest, Tool } from "../../chat/types.js";
-import { invalidField, LlamaloopError, unsupportedField } from "../../errors.js";
+import type { ChatRequest } from "../../chat/types.js";
+import { invalidField, LlamaloopError } from "../../errors.js";
 import { isObject, jsonText } from "../../json.js";
+import { historyOf, systemMessage } from "../content.js";
 import {
-  effortOf,
+  CONSTRAINT_FIELDS,
   FormatField,
-  GBNF,
+  formatOf,
   JsonObject,
   list,
   ModelName,
   optional,
   parseFields,
+  reasoningOf,
   SAMPLING_FIELDS,
   Stop,
   samplingOf,
   TEMPLATE_FIELDS,
   TokenLimit,
+  TRUNCATION_FIELDS,
+  truncates,
   unsupported,
 } from "../fields.js";
 import { OPENAI } from "../openai/errors.js";
-import {
-  CustomFields,
-  customTool,
-  FunctionFields,
-  qualifiedName,
-  ToolChoiceField,
-} from "../openai/messages.js";
+import { ToolChoiceField } from "../openai/messages.js";
 import { type Frame, type Protocol, type Translation, unixTime } from "../protocol.js";
+import { listedTools } from "../tools.js";
 import { ItemField } from "./items.js";
 import { itemId, responseIdOf, type StoredResponse } from "./store.js";
-import { type DeclaredTools, ResponseWriter } from "./writer.js";
+import { isDeclared, ToolsField } from "./tools.js";
+import { ResponseWriter } from "./writer.js";
 
 export const RESPONSES: Protocol = { ...OPENAI, name: "responses", framing: "events" };
-
-const OwnTool = z.discriminatedUnion("type", [
-  FunctionFields.extend({ type: z.literal("function") }),
-  CustomFields.extend({ type: z.literal("custom") }),
-]);
-const ToolField = z.discriminatedUnion(
-  "type",
-  [
-    ...OwnTool.options,
-    z.object({ type: z.literal("namespace"), name: z.string(), tools: list(OwnTool) }),
-    z.object({ type: z.enum(["web_search", "web_search_preview"]) }),
-  ],
-  "only function, custom and namespace tools are supported",
-);
 
 const Fields = z.object({
   ...SAMPLING_FIELDS,
   ...TEMPLATE_FIELDS,
+  ...CONSTRAINT_FIELDS,
+  ...TRUNCATION_FIELDS,
   model: ModelName,
   input: optional(
     z.union(
@@ -59,11 +47,10 @@ const Fields = z.object({
   ),
   instructions: optional(z.string()),
   previous_response_id: optional(z.string()),
-  tools: optional(list(ToolField)),
+  tools: optional(ToolsField),
   tool_choice: optional(ToolChoiceField),
   parallel_tool_calls: optional(z.boolean()),
   text: optional(z.object({ format: optional(FormatField) })),
-  reasoning: optional(z.object({ effort: optional(z.string()) })),
   max_output_tokens: TokenLimit,
   top_logprobs: optional(z.int().min(0)),
   include: optional(list(z.string())),
@@ -74,7 +61,6 @@ const Fields = z.object({
   generate: optional(z.boolean()),
   conversation: unsupported("conversations are not supported; use previous_response_id"),
   prompt: unsupported("stored prompts are not supported"),
-  grammar: GBNF,
 });
 
 /** The request's fields that a response repeats, with their values when absent. */
@@ -89,28 +75,11 @@ const ECHOED = {
   max_output_tokens: null,
   temperature: null,
   top_p: null,
+  truncation: "disabled",
   store: true,
   background: false,
   metadata: {},
 };
-
-function toolsOf(declared: z.output<typeof ToolField>[]): { tools: Tool[]; names: DeclaredTools } {
-  const own = declared.flatMap((entry): { tool: z.output<typeof OwnTool>; namespace?: string }[] => {
-    if (entry.type === "namespace") return entry.tools.map((tool) => ({ tool, namespace: entry.name }));
-    return entry.type === "function" || entry.type === "custom" ? [{ tool: entry }] : [];
-  });
-  // Coding agents always list web search beside their own tools, and work without it.
-  if (own.length === 0 && declared.length > 0) throw unsupportedField("tools", "web search is not supported");
-  const names: DeclaredTools = new Map();
-  const tools = own.map(({ tool, namespace }): Tool => {
-    const name = qualifiedName(namespace, tool.name);
-    names.set(name, { name: tool.name, namespace, isCustom: tool.type === "custom" });
-    return tool.type === "custom"
-      ? customTool({ ...tool, name })
-      : { name, description: tool.description, parameters: tool.parameters };
-  });
-  return { tools, names };
-}
 
 /** Where one request finds earlier responses, and leaves its own. */
 export interface ResponseMemory {
@@ -149,7 +118,11 @@ function listedItem(item: Frame, id: string): Frame {
 }
 
 const Items = z.object({ input: list(ItemField) });
-const messagesOf = (items: Frame[]): ChatRequest["messages"] => parseFields(Items, { input: items }).input;
+const messagesOf = (items: Frame[]): ChatRequest["messages"] =>
+  historyOf(
+    "input",
+    parseFields(Items, { input: items }).input.map((item) => [item]),
+  );
 
 export interface ResponseTranslation extends Translation {
   requests: [ChatRequest];
@@ -167,14 +140,21 @@ export function translateResponse(body: unknown, memory: ResponseMemory): Respon
   ];
   if (history.length === 0 && fields.generate !== false) throw invalidField("input", "is required");
   if (fields.background && fields.store === false) throw invalidField("background", "needs store");
-  const { tools, names } = toolsOf(fields.tools ?? []);
+  const tools = listedTools(fields.tools, fields.tool_choice);
+  const known = [...history.flatMap(({ loads = [] }) => loads.filter(isDeclared)), ...tools];
+  const style = {
+    tools: new Map(known.map(({ name, declared }) => [name, declared])),
+    onlyWarms: fields.generate === false,
+    summarizes: isObject(body) && isObject(body.reasoning) && (body.reasoning.summary ?? "none") !== "none",
+  };
   const request: ChatRequest = {
-    messages: [{ role: "system", content: fields.instructions ?? "" }, ...history],
+    messages: [systemMessage(fields.instructions ?? ""), ...history],
     tools,
     toolChoice: fields.tool_choice,
     parallelCalls: fields.tool_choice?.isSingle ? false : fields.parallel_tool_calls,
-    format: fields.text?.format,
-    reasoning: { ...effortOf(fields.reasoning?.effort), budgetTokens: fields.reasoning_budget_tokens },
+    format: formatOf(fields.text?.format, fields),
+    truncate: truncates(fields),
+    reasoning: reasoningOf(fields),
     templateVariables: fields.chat_template_kwargs,
     maxTokens: fields.generate === false ? 0 : fields.max_output_tokens,
     sampling: samplingOf(fields),
@@ -194,7 +174,7 @@ export function translateResponse(body: unknown, memory: ResponseMemory): Respon
   function writer(model: string): ResponseWriter {
     const base = { id, object: "response", created_at: unixTime(), model, ...Object.fromEntries(echoed) };
     const isStored = fields.store ?? true;
-    const written = new ResponseWriter(base, names, fields.generate === false, () => {
+    const written = new ResponseWriter(base, style, () => {
       Object.assign(record, {
         isRunning: false,
         characters: record.characters + JSON.stringify(written.whole().output).length,
@@ -219,6 +199,8 @@ export function translateResponse(body: unknown, memory: ResponseMemory): Respon
     isBackground,
     model: fields.model,
     stream: fields.stream ?? false,
+    // Codex compacts its history on this event, and takes a status for the end.
+    streamsOverflow: fields.stream ?? false,
     requests: [request],
     writer: ({ model }) => writer(model),
   };

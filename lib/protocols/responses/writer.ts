@@ -4,22 +4,47 @@ import { doneFields } from "../openai/choices.js";
 import { customInput } from "../openai/messages.js";
 import type { Frame, ReplyWriter } from "../protocol.js";
 import { itemId } from "./store.js";
+import type { DeclaredTool } from "./tools.js";
 
-/** How a tool was declared, by the name under which the model sees it. */
-export type DeclaredTools = Map<string, { name: string; namespace?: string | undefined; isCustom: boolean }>;
+export interface ResponseStyle {
+  /** By the name under which the model sees them. */
+  tools: Map<string, DeclaredTool["declared"]>;
+  onlyWarms: boolean;
+  /** Reasoning is written as its own summary, which is all that some clients show. */
+  summarizes: boolean;
+}
 
+const IN_CONTENT = { list: "content", events: "content_part", index: { content_index: 0 } };
 const TEXT_KINDS = {
-  reasoning: { prefix: "rs", item: { type: "reasoning", summary: [] }, part: { type: "reasoning_text" } },
+  reasoning: {
+    ...IN_CONTENT,
+    prefix: "rs",
+    item: { type: "reasoning", summary: [] },
+    part: { type: "reasoning_text" },
+    deltas: "reasoning_text",
+  },
+  summary: {
+    list: "summary",
+    events: "reasoning_summary_part",
+    index: { summary_index: 0 },
+    prefix: "rs",
+    item: { type: "reasoning" },
+    part: { type: "summary_text" },
+    deltas: "reasoning_summary_text",
+  },
   text: {
+    ...IN_CONTENT,
     prefix: "msg",
     item: { type: "message", role: "assistant" },
     part: { type: "output_text", annotations: [] },
+    deltas: "output_text",
   },
 };
+type TextKind = keyof typeof TEXT_KINDS;
 
 /** The item being written. Frames are never changed after they are handed out. */
 interface OpenItem {
-  kind: "reasoning" | "text" | "function" | "custom";
+  kind: TextKind | DeclaredTool["declared"]["kind"];
   item: Frame;
   text: string;
   logprobs: Logprob[];
@@ -35,8 +60,7 @@ export class ResponseWriter implements ReplyWriter {
   /** `onEnd` runs before the last event is handed out, so that a client can continue at once. */
   constructor(
     private readonly base: Frame & { id: string },
-    private readonly tools: DeclaredTools,
-    private readonly onlyWarms: boolean,
+    private readonly style: ResponseStyle,
     private readonly onEnd: () => void,
   ) {}
 
@@ -51,11 +75,10 @@ export class ResponseWriter implements ReplyWriter {
   write(event: ChatEvent): Frame[] {
     switch (event.type) {
       case "reasoning":
-      case "text":
-        return [
-          ...this.#beginText(event.type),
-          this.#textDelta(event.type, event.text, event.logprobs ?? []),
-        ];
+      case "text": {
+        const kind = event.type === "reasoning" && this.style.summarizes ? "summary" : event.type;
+        return [...this.#beginText(kind), this.#textDelta(kind, event.text, event.logprobs ?? [])];
+      }
       case "call-start":
         return this.#beginCall(event.id, event.name);
       case "call-arguments":
@@ -70,10 +93,16 @@ export class ResponseWriter implements ReplyWriter {
             this.#endItem(done),
           ];
         }
+        if (this.#open?.kind === "search")
+          return [this.#endItem({ arguments: JSON.parse(event.call.arguments) })];
         return this.#endCustomCall(customInput(event.call));
       case "done":
         return this.#finish(event);
     }
+  }
+
+  heartbeat(): Frame {
+    return { type: "keepalive", sequence_number: this.#sequence++ };
   }
 
   close(): Frame[] {
@@ -119,42 +148,46 @@ export class ResponseWriter implements ReplyWriter {
     return this.#event("output_item.done", { output_index: this.#output.push(item) - 1, item });
   }
 
-  #beginText(kind: "reasoning" | "text"): Frame[] {
+  #beginText(kind: TextKind): Frame[] {
     if (this.#open?.kind === kind) return [];
-    const { prefix, item, part } = TEXT_KINDS[kind];
+    const { prefix, item, part, list, events, index } = TEXT_KINDS[kind];
     return [
       ...this.#endText(),
-      this.#beginItem(kind, prefix, { ...item, content: [] }),
-      this.#inner("content_part.added", { content_index: 0, part: { ...part, text: "" } }),
+      this.#beginItem(kind, prefix, { ...item, [list]: [] }),
+      this.#inner(`${events}.added`, { ...index, part: { ...part, text: "" } }),
     ];
   }
 
-  #textDelta(kind: "reasoning" | "text", delta: string, logprobs: Logprob[]): Frame {
+  #textDelta(kind: TextKind, delta: string, logprobs: Logprob[]): Frame {
     if (this.#open) this.#open.text += delta;
     this.#open?.logprobs.push(...logprobs);
-    return this.#inner(`${TEXT_KINDS[kind].part.type}.delta`, { content_index: 0, delta, logprobs });
+    const { deltas, index } = TEXT_KINDS[kind];
+    return this.#inner(`${deltas}.delta`, { ...index, delta, logprobs });
   }
 
   #endText(status?: string): Frame[] {
     const open = this.#open;
-    if (open?.kind !== "reasoning" && open?.kind !== "text") return [];
+    if (open?.kind !== "reasoning" && open?.kind !== "summary" && open?.kind !== "text") return [];
     const { text, logprobs } = open;
-    const part = { ...TEXT_KINDS[open.kind].part, text, ...(open.kind === "text" && { logprobs }) };
+    const { list, events, index, deltas, part: start } = TEXT_KINDS[open.kind];
+    const part = { ...start, text, ...(open.kind === "text" && { logprobs }) };
     return [
-      this.#inner(`${part.type}.done`, { content_index: 0, text, logprobs }),
-      this.#inner("content_part.done", { content_index: 0, part }),
-      this.#endItem({ content: [part] }, status),
+      this.#inner(`${deltas}.done`, { ...index, text, logprobs }),
+      this.#inner(`${events}.done`, { ...index, part }),
+      this.#endItem({ [list]: [part] }, status),
     ];
   }
 
   #beginCall(call_id: string, shownName: string): Frame[] {
-    const { isCustom, ...names } = this.tools.get(shownName) ?? { name: shownName, isCustom: false };
-    return [
-      ...this.#endText(),
-      isCustom
-        ? this.#beginItem("custom", "ctc", { type: "custom_tool_call", call_id, ...names, input: "" })
-        : this.#beginItem("function", "fc", { type: "function_call", call_id, ...names, arguments: "" }),
-    ];
+    const { kind, ...names } = this.style.tools.get(shownName) ?? { kind: "function", name: shownName };
+    const [prefix, fields] = (
+      {
+        function: ["fc", { type: "function_call", ...names, arguments: "" }],
+        custom: ["ctc", { type: "custom_tool_call", ...names, input: "" }],
+        search: ["tsc", { type: "tool_search_call", execution: "client", arguments: {} }],
+      } as const
+    )[kind];
+    return [...this.#endText(), this.#beginItem(kind, prefix, { ...fields, call_id })];
   }
 
   #endCustomCall(input: string): Frame[] {
@@ -168,14 +201,14 @@ export class ResponseWriter implements ReplyWriter {
   /** A call that was cut short never gets `output_item.done`, on which agents would run it. */
   #finish(done: Done): Frame[] {
     const { promptTokens, cachedTokens, completionTokens, reasoningTokens } = done.usage;
-    const isCut = done.reason === "length" && !this.onlyWarms;
+    const isCut = done.reason === "length" && !this.style.onlyWarms;
     this.#state = {
       status: isCut ? "incomplete" : "completed",
       error: null,
       incomplete_details: isCut ? { reason: "max_output_tokens" } : null,
       usage: {
         input_tokens: promptTokens,
-        input_tokens_details: { cached_tokens: cachedTokens },
+        input_tokens_details: { cached_tokens: cachedTokens, cache_write_tokens: 0 },
         output_tokens: completionTokens,
         output_tokens_details: { reasoning_tokens: reasoningTokens },
         total_tokens: promptTokens + completionTokens,
