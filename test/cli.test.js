@@ -1,7 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { chmodSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { inHome } from "../lib/home.js";
+import { freePort } from "../scripts/free-port.js";
 import { MODELS, scratchFile, scratchFolder, template } from "./support/files.js";
 import { filler, user, VERDICT, WEATHER_TOOL } from "./support/requests.js";
 import { CLI, cli, spawnServer } from "./support/server.js";
@@ -137,6 +139,104 @@ test("chat keeps a saved conversation's cache, and nothing of one that is not sa
   expect(readdirSync(home)).toEqual([]);
   await chat();
   expect(readdirSync(home).sort()).toEqual(["conversations", "prefixes"]);
+});
+
+test("chat's commands reach no model", async () => {
+  const lines = [
+    "/help",
+    "/system Be brief.",
+    "One",
+    "/clear",
+    "/nonsense now",
+    "/etc/hosts is a file",
+    "//help",
+  ];
+  const env = { ...process.env, LLAMALOOP_HOME: scratchFolder() };
+  const { stderr } = await run(
+    ["chat", "--model", MODELS.marked, "--max-tokens", "1"],
+    `${lines.join("\n")}\n`,
+    { env },
+  );
+  expect(stderr).toMatch(/\/system \[TEXT\].*There is no command \/nonsense/s);
+  const folder = join(env.LLAMALOOP_HOME, "conversations");
+  const said = readdirSync(folder).map((name) =>
+    JSON.parse(readFileSync(join(folder, name)))
+      .messages.filter(({ role }) => role !== "assistant")
+      .map(({ content }) => content),
+  );
+  expect(said.sort()).toEqual([
+    ["Be brief.", "/etc/hosts is a file", "/help"],
+    ["Be brief.", "One"],
+  ]);
+});
+
+test("render takes a body of any API, and files as people save them", async () => {
+  const source = readFileSync(template("bare-results"), "utf8").replace("tags.\\n", "tags.\n");
+  const render = async (body, save = (text) => text) => {
+    const flags = ["--model", MODELS.marked, "--chat-template", scratchFile("template.jinja", save(source))];
+    const { stdout, stderr } = await run(["render", "-", ...flags], save(JSON.stringify(body, null, 1)));
+    return stdout || stderr;
+  };
+  const body = { messages: [{ role: "system", content: "Sé breve." }, user("Hi")] };
+  const expected = await render(body);
+  expect(expected).toContain("Sé breve.");
+  expect(await render({ system: "Sé breve.", messages: [user("Hi")], max_tokens: 1 })).toBe(expected);
+  expect(await render({ instructions: "Sé breve.", input: "Hi" })).toBe(expected);
+  expect(await render({ system: "Sé breve.", prompt: "Hi" })).toBe(expected);
+  expect(await render({ prompt: "Raw" })).toContain("(3 tokens)\nRaw\n");
+  expect(await render(body, (text) => `\ufeff${text.replaceAll("\n", "\r\n")}`)).toBe(expected);
+  for (const encoding of ["latin1", "utf16le"])
+    expect(await render(body, (text) => Buffer.from(text, encoding))).toMatch(
+      /standard input.*not text in UTF-8/,
+    );
+});
+
+describe("launch", () => {
+  const MODEL = ["--model", MODELS.marked, "--ctx", "24576"];
+  /** A stand-in for Codex, which shows what it was given and what the server there serves. */
+  function standIn() {
+    const program = scratchFile(
+      "codex",
+      `#!${process.execPath}
+      const url = /base_url="(.*?)"/.exec(process.argv.join(" "))[1];
+      fetch(url + "/models").then((r) => r.json()).then(({ data }) => {
+        console.log(JSON.stringify({ url, last: process.argv.at(-1), model: data[0].id }));
+        process.exitCode = 7;
+      });`,
+    );
+    chmodSync(program, 0o755);
+    return { env: { ...process.env, PATH: dirname(program) } };
+  }
+
+  test("starts a server, passes arguments and the status on, and ends the server", async () => {
+    const port = String(await freePort());
+    const { status, stdout } = await run(
+      ["launch", "codex", "--port", port, ...MODEL, "--", "exec", "--a b"],
+      "",
+      standIn(),
+    );
+    const { url, ...seen } = JSON.parse(stdout);
+    expect([status, seen]).toEqual([7, { last: "--a b", model: "tiny-llama" }]);
+    await expect(fetch(url)).rejects.toThrow();
+  });
+
+  test("uses a running server, prints its settings, and names what is missing", async () => {
+    const server = await spawnServer(MODEL);
+    onTestFinished(() => server.stop());
+    const there = ["--port", new URL(server.url).port];
+    expect(JSON.parse((await run(["launch", "codex", ...there], "", standIn())).stdout).url).toBe(
+      `${server.url}/v1`,
+    );
+    expect((await run(["launch", "opencode", "--print", ...there])).stdout).toMatch(
+      /^OPENCODE_CONFIG_CONTENT='.*"context":24576/m,
+    );
+    expect((await run(["launch", "claude", "--print", ...there])).stderr).toMatch(
+      /needs a context of 32768.*has 24576.*--ctx/,
+    );
+    expect((await run(["launch", "claude", ...there], "", standIn())).stderr).toContain(
+      "npm install -g @anthropic-ai/claude-code",
+    );
+  });
 });
 
 test("render prints the prompt and the grammar; doctor the back end and the tool support", async () => {

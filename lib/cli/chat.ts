@@ -14,7 +14,12 @@ import {
 import { loadForCommand, samplingOptions, type TalkFlags } from "./run.js";
 import { notify } from "./terminal.js";
 
-const HELP = "/reset starts a new conversation; /exit or Ctrl-D leaves; Ctrl-C stops a reply.";
+const HELP = `/clear          starts a new conversation
+/system [TEXT]  sets the system message, or shows it
+/exit           leaves, as Ctrl-D does; Ctrl-C stops a reply
+To send a line that starts like a command, double its slash.`;
+/** One word after a slash. A path such as /etc/hosts is text. */
+const COMMAND = /^\/([\w?-]+)(?:\s+(.*))?$/s;
 
 interface ChatFlags extends TalkFlags {
   resume?: string | true;
@@ -77,7 +82,7 @@ export async function chat(flags: ChatFlags): Promise<void> {
     ? [...opening, ...saved.messages.filter(({ role }) => role !== "system" || !flags.system)]
     : opening;
   notify(
-    `${saved ? `Resuming ${name}, ${messages.length} messages, with` : "Chatting with"} ${model.info.name}. ${HELP}`,
+    `${saved ? `Resuming ${name}, ${messages.length} messages, with` : "Chatting with"} ${model.info.name}. /help lists the commands.`,
   );
 
   const lines = createInterface({
@@ -94,11 +99,17 @@ export async function chat(flags: ChatFlags): Promise<void> {
   process.on("SIGINT", interrupt);
   lines.prompt();
   for await (const line of lines) {
-    const content = line.trim();
-    if (content === "/exit") break;
-    if (content === "/help") notify(HELP);
-    else if (content === "/reset")
-      [name, messages] = [newConversationName(), messages.filter(({ role }) => role === "system")];
+    const [, command, argument] = COMMAND.exec(line.trim()) ?? [];
+    const content = line.trim().replace(/^\/(?=\/[\w?-]+(\s|$))/, "");
+    const system = messages.filter(({ role }) => role === "system");
+    if (command === "exit" || command === "quit" || command === "bye") break;
+    if (command === "help" || command === "?") notify(HELP);
+    else if (command === "clear" || command === "reset") [name, messages] = [newConversationName(), system];
+    else if (command === "system" && !argument)
+      notify(printable(system[0]?.content ?? "There is no system message."));
+    else if (command === "system" && argument)
+      messages = [{ role: "system", content: argument }, ...messages.filter(({ role }) => role !== "system")];
+    else if (command) notify(`There is no command /${command}. These are the commands:\n${HELP}`);
     else if (content) {
       replying = new AbortController();
       try {

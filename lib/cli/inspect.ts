@@ -4,21 +4,24 @@ import { defaultThreads, usableMemory } from "../engine/machine.js";
 import { inHome } from "../home.js";
 import { modelCard } from "../models/card.js";
 import { type LocalModel, resolveDefaultModel, resolveModel } from "../models/resolve.js";
-import { translateChat } from "../protocols/openai/chat.js";
+import { type Api, requestIn } from "../protocols/any-api.js";
 import { type ModelFlags, modelOptions } from "./flags.js";
 import { describeBackend, formatBytes, notify, readJson, withProgress } from "./terminal.js";
 
 type InspectFlags = ModelFlags & { model?: string };
 
-async function describe(flags: InspectFlags): Promise<[LocalModel, ChatModel]> {
+export async function describe(flags: InspectFlags): Promise<[LocalModel, ChatModel]> {
   const local = await withProgress((onProgress) =>
     flags.model ? resolveModel(flags.model, { onProgress }) : resolveDefaultModel(notify, { onProgress }),
   );
   return [local, await ChatModel.load(local.path, { ...modelOptions(flags), describeOnly: true })];
 }
 
-export async function render(file: string, flags: InspectFlags & { json?: boolean }): Promise<void> {
-  const [request = { messages: [] }] = translateChat(await readJson(file)).requests;
+export async function render(
+  file: string,
+  flags: InspectFlags & { json?: boolean; api?: Api },
+): Promise<void> {
+  const request = requestIn(await readJson(file), flags.api) ?? { messages: [] };
   const [, model] = await describe(flags);
   const { prompt, tokens, grammar } = await model.explain(request);
   if (flags.json) console.log(JSON.stringify({ prompt, tokens, grammar: grammar ?? null }));

@@ -2,7 +2,7 @@
 // Commands load their code only when they run, so that --help is quick.
 
 import { createRequire } from "node:module";
-import { Command } from "commander";
+import { Argument, Command, Option } from "commander";
 import { messageOf } from "../errors.js";
 import { count, duration, flag, MODEL_HELP, modelFlags, repeatable, samplingFlags } from "./flags.js";
 
@@ -84,6 +84,15 @@ samplingFlags(withModel("eval", "score a model or a server on whole agent loops"
   .option("--json", "print the scores and every conversation as JSON")
   .action(async (paths, flags) => (await import("./eval.js")).evaluate(paths, flags));
 
+withModel("launch", "run a coding agent on a local model")
+  .addArgument(new Argument("<agent>").choices(["claude", "codex", "opencode"]))
+  .argument("[args...]", "the agent's own arguments, after --")
+  .addOption(count("-p, --port <port>", "where to look for a running server", 1, 65535).default(8080))
+  .option("--url <url>", "a running server to use")
+  .option("--api-key <key>", "the server's key")
+  .option("--print", "show the settings, and run nothing")
+  .action(async (agent, args, flags) => (await import("./launch.js")).launch(agent, args, flags));
+
 const models = (): Promise<typeof import("./models.js")> => import("./models.js");
 program
   .command("pull")
@@ -100,8 +109,18 @@ program
   .argument("<model...>")
   .action(async (names) => (await models()).removeModels(names));
 
-withModel("render", "print the exact prompt and grammar of a chat completions request")
+withModel("render", "print the exact prompt and grammar of a request")
   .argument("<request>", "a JSON file, or - for standard input")
+  .addOption(
+    new Option("--api <api>", "whose request it is (default: told from its fields)").choices([
+      "chat",
+      "completions",
+      "responses",
+      "anthropic",
+      "ollama",
+      "ollama-generate",
+    ]),
+  )
   .option("--json", "print the prompt, the token ids and the grammar as JSON")
   .action(async (file, flags) => (await import("./inspect.js")).render(file, flags));
 withModel("doctor", "report the back end, the memory and, with --model, its tool support").action(

@@ -31,7 +31,10 @@ interface ServeFlags extends ModelFlags {
   logLevel: string;
 }
 
-async function addModels(pool: ModelPool, { model: named = [], all }: ServeFlags): Promise<void> {
+export async function addModels(
+  pool: ModelPool,
+  { model: named = [], all }: Pick<ServeFlags, "model" | "all">,
+): Promise<void> {
   await withProgress(async (onProgress) => {
     const locals: LocalModel[] = [];
     for (const model of named) locals.push(await resolveModel(model, { onProgress }));
