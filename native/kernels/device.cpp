@@ -23,7 +23,8 @@ ggml_status compute(ggml_backend_t handle, ggml_cgraph* graph) try {
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
     ggml_tensor* node = ggml_graph_node(graph, i);
     if (ggml_is_empty(node) || !(node->flags & GGML_TENSOR_FLAG_COMPUTE)) continue;
-    if (node->op == GGML_OP_MUL_MAT) backend.set.multiply(node, backend.workspace);
+    if (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID)
+      backend.set.multiply(node, backend.workspace);
     if (node->op == GGML_OP_FLASH_ATTN_EXT) backend.set.attend(node, backend.workspace);
   }
   return GGML_STATUS_SUCCESS;
@@ -123,9 +124,12 @@ bool Device::supports(const ggml_tensor* node) const {
     case GGML_OP_RESHAPE:
     case GGML_OP_PERMUTE:
     case GGML_OP_TRANSPOSE: return true;
-    case GGML_OP_MUL_MAT: {
+    case GGML_OP_MUL_MAT:
+    case GGML_OP_MUL_MAT_ID: {
       const ggml_tensor* weights = node->src[0];
+      const bool reads_one_or_each = node->src[1]->ne[1] == 1 || node->src[1]->ne[1] == node->ne[1];
       return weights->buffer && weights->buffer->buft == &packed_ && is_packable(weights) &&
+             (node->op == GGML_OP_MUL_MAT_ID ? reads_one_or_each : ggml_is_matrix(weights)) &&
              has_dense_rows(node->src[1], GGML_TYPE_F32);
     }
     case GGML_OP_FLASH_ATTN_EXT: return is_plain_attention(node);

@@ -11,6 +11,7 @@ namespace llamaloop::kernels {
 namespace {
 
 constexpr std::align_val_t kHugePage{2 << 20};
+constexpr int kTallestPanel = 32;
 constexpr size_t kLeastSharedBytes = 2 << 20;
 
 size_t panel_rows(ggml_backend_buffer_type_t type) {
@@ -20,7 +21,7 @@ size_t panel_rows(ggml_backend_buffer_type_t type) {
 size_t stored_size(ggml_backend_buffer_type_t type, const ggml_tensor* tensor) {
   if (!is_packable(tensor)) return ggml_nbytes(tensor);
   const size_t rows = panel_rows(type);
-  return (tensor->ne[1] + rows - 1) / rows * rows * tensor->nb[1];
+  return (ggml_nrows(tensor) + rows - 1) / rows * rows * tensor->nb[1];
 }
 
 // Half of the time goes to the system's clearing of new pages, so a large matrix takes a second thread. It is
@@ -79,7 +80,9 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
 }  // namespace
 
 bool is_packable(const ggml_tensor* tensor) {
-  return layout_of(tensor->type) && !tensor->view_src && ggml_is_matrix(tensor) &&
+  // Each expert of a stack must start a panel.
+  const bool is_stack = tensor->ne[3] == 1 && tensor->ne[1] % kTallestPanel == 0;
+  return layout_of(tensor->type) && !tensor->view_src && (ggml_is_matrix(tensor) || is_stack) &&
          ggml_is_contiguous(tensor) && !ggml_is_empty(tensor);
 }
 

@@ -23,6 +23,10 @@ void transpose_words(const char* from, size_t from_stride, char* to, size_t to_s
 #endif
 }
 
+void copy_factor(char* to, const char* from, int size) {
+  size == 2 ? std::memcpy(to, from, 2) : std::memcpy(to, from, 1);
+}
+
 void prefetch([[maybe_unused]] const char* memory, [[maybe_unused]] size_t size) {
 #ifdef __SSE2__
   for (size_t i = 0; i < size; i += 64) _mm_prefetch(memory + i, _MM_HINT_T1);
@@ -46,7 +50,7 @@ Panels::Panels(const ggml_tensor* tensor, size_t rows)
       row_bytes_(tensor->nb[1]),
       panel_bytes_(rows * row_bytes_) {
   // These make the moves of bits that block_layout.h describes.
-  if (layout_.type == GGML_TYPE_Q5_0) {
+  if (layout_.type == GGML_TYPE_Q5_0 || layout_.type == GGML_TYPE_Q5_1) {
     // Each swaps two digits of a bit's index; together they transpose an 8 by 4 matrix.
     exchanges_ = {
         {0, 0, 0x22222222, 1}, {0, 0, 0x0a0a0a0a, 3}, {0, 0, 0x00cc00cc, 6}, {0, 0, 0x0000f0f0, 12}};
@@ -82,7 +86,9 @@ void Panels::for_each_field(Words words, Factor factor) const {
   }
   for (int i = 0; i < layout.factors; ++i) {
     for (size_t row = 0; row < rows; ++row) {
-      factor(row * row_bytes + layout.factors_at + 2 * i, (4 * layout.words + 2 * i) * rows + 2 * row);
+      const int size = layout.factor_bytes;
+      factor(row * row_bytes + layout.factors_at + size * i,
+             (4 * layout.words + size * i) * rows + size * row);
     }
   }
 }
@@ -98,7 +104,9 @@ void Panels::pack(const char* plain, char* panel) const {
         [=](size_t at, size_t packed_at) {
           transpose_words(from + at, row_bytes, block + packed_at, 4 * rows);
         },
-        [=](size_t at, size_t packed_at) { std::memcpy(block + packed_at, from + at, 2); });
+        [=](size_t at, size_t packed_at) {
+          copy_factor(block + packed_at, from + at, layout_.factor_bytes);
+        });
     for (const Exchange& exchange : exchanges_) apply(exchange, block);
   }
 }
@@ -113,7 +121,7 @@ void Panels::unpack(const char* panel, char* plain) const {
         [&](size_t at, size_t packed_at) {
           transpose_words(&block[packed_at], 4 * rows_, to + at, row_bytes_);
         },
-        [&](size_t at, size_t packed_at) { std::memcpy(to + at, &block[packed_at], 2); });
+        [&](size_t at, size_t packed_at) { copy_factor(to + at, &block[packed_at], layout_.factor_bytes); });
   }
 }
 

@@ -79,6 +79,12 @@ double Runner::tokens_per_second(int count, int depth) {
   std::vector<llama_token> tokens(count);
   for (int i = 0; i < count; ++i)
     tokens[i] = i * 7919LL % llama_vocab_n_tokens(llama_model_get_vocab(model_.get()));
+  constexpr auto kPartial = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY;
+  std::vector<uint8_t> checkpoint;
+  if (llama_model_is_hybrid(model_.get()) || llama_model_is_recurrent(model_.get())) {
+    checkpoint.resize(llama_state_seq_get_size_ext(context_.get(), 0, kPartial));
+    llama_state_seq_get_data_ext(context_.get(), checkpoint.data(), checkpoint.size(), 0, kPartial);
+  }
   std::vector<double> times;
   while (std::accumulate(times.begin(), times.end(), 0.0) < 1) {
     const double began = omp_get_wtime();
@@ -86,6 +92,9 @@ double Runner::tokens_per_second(int count, int depth) {
       decode(&tokens[done], std::min(kBatch, count - done), position + done, 0, count <= kLargestDraft);
     }
     times.push_back(omp_get_wtime() - began);
+    // A recurrent state cannot be cut back.
+    if (!checkpoint.empty())
+      llama_state_seq_set_data_ext(context_.get(), checkpoint.data(), checkpoint.size(), 0, kPartial);
     llama_memory_seq_rm(llama_get_memory(context_.get()), 0, position, -1);
   }
   std::sort(times.begin(), times.end());

@@ -46,6 +46,7 @@ struct ByteDot : ByteInputs {
 };
 
 // Weights of eight bits, whose byte products would saturate. Both sides are widened to 16 bits.
+template <bool kCrossed>
 struct WordDot {
   struct Line {
     Ints even, odd;
@@ -68,12 +69,19 @@ struct WordDot {
     dots = in_order(_mm256_add_epi32(__m256i(dots), dot2(line.even, splat<Ints>(input.even))));
     return in_order(_mm256_add_epi32(__m256i(dots), dot2(line.odd, splat<Ints>(input.odd))));
   }
+  template <bool kSigned>
+  static ALWAYS_INLINE Sum scale(Words bytes, int which) {
+    return Ints(bytes << (24 - 8 * which)) >> 24;
+  }
   static ALWAYS_INLINE Sum unscaled(Ints dots) { return dots; }
+  static ALWAYS_INLINE Sum add_scaled(Sum sum, Ints dots, Sum scale) {
+    return Ints(Words(sum) + Words(dots) * Words(scale));
+  }
 
   // Winograd's identity trades one of the two multiplications for an addition, and stays exact:
   //     (w0 + x1) * (w1 + x0) = w0 * x0 + w1 * x1 + w0 * w1 + x0 * x1
   // The last two terms are a surplus that each side works out once, whatever it is multiplied with.
-  static constexpr bool kCrosses = true;
+  static constexpr bool kCrosses = kCrossed;
 
   static ALWAYS_INLINE Ints add_crossed(Ints dots, const Line& line, const Input& input) {
     const __m256i first = _mm256_add_epi16(__m256i(line.even), _mm256_set1_epi32(input.odd));
@@ -92,10 +100,11 @@ struct WordDot {
 
 struct Avx2 : Narrow {
   static constexpr int kTileTokens = 4, kTileQueries = 6;
+  static constexpr int kStagedTileTokens = 4, kLeastStagedTokens = 16, kSpanBytes = 512 << 10;
   static constexpr bool kStreamsPastL2 = true;  // 7% to 10% faster for one token on Zen
 
   template <class Format>
-  using Dot = std::conditional_t<Format::kBits == 8, WordDot, ByteDot>;
+  using Dot = std::conditional_t<Format::kBits == 8, WordDot<!Format::kHasScales>, ByteDot>;
 };
 
 }  // namespace

@@ -7,13 +7,34 @@ namespace {
 
 struct Avx512Vnni : Vectors<16> {
   static constexpr int kTileTokens = 8, kTileQueries = 8;
+  // Eight would spill registers.
+  static constexpr int kStagedTileTokens = 6, kLeastStagedTokens = 72, kSpanBytes = 2 << 20;
   static constexpr bool kStreamsPastL2 = false;
 
   template <class Format>
   using Dot = VnniDot<Avx512Vnni>;
 
   static ALWAYS_INLINE Ints dot4(Ints sums, Words unsigned_bytes, Ints signed_bytes) {
+#ifdef __AVX512VNNI__
+    // Around the intrinsic, GCC 12 copies every sum to another register and back.
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+    return sums;
+#else
     return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(unsigned_bytes), __m512i(signed_bytes)));
+#endif
+  }
+
+  template <int kBytes>
+  static ALWAYS_INLINE Words widened(const void* from) {
+    if constexpr (kBytes == 1) return Words(_mm512_maskz_cvtepu8_epi32(0xffff, load<__m128i>(from)));
+    return Words(_mm512_maskz_cvtepu16_epi32(0xffff, load<__m256i>(from)));
+  }
+
+  static ALWAYS_INLINE Words look_up(const uint8_t (&table)[16], Words indices) {
+    const auto part = load<VectorOf<uint32_t, 4>::Type>(table);
+    const Words whole{part[0], part[1], part[2], part[3], part[0], part[1], part[2], part[3],
+                      part[0], part[1], part[2], part[3], part[0], part[1], part[2], part[3]};
+    return Words(_mm512_shuffle_epi8(__m512i(whole), __m512i(indices)));
   }
 
   // The unmasked form draws a false warning of an uninitialised value from GCC 12.

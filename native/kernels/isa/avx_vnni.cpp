@@ -6,6 +6,7 @@ namespace {
 
 struct AvxVnni : Narrow {
   static constexpr int kTileTokens = 4;
+  static constexpr int kStagedTileTokens = 4, kLeastStagedTokens = 16, kSpanBytes = 512 << 10;
   static constexpr bool kStreamsPastL2 = false;
 
   template <class Format>

@@ -92,6 +92,17 @@ struct Narrow : Vectors<8> {
     asm("" : "+x"(loaded));  // on Zen, converting from a register takes two cycles and from memory three
     return _mm256_cvtph_ps(loaded);
   }
+
+  // One unsigned integer of `kBytes` into each lane.
+  template <int kBytes>
+  static ALWAYS_INLINE Words widened(const void* from) {
+    if constexpr (kBytes == 1) return Words(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
+    return Words(_mm256_cvtepu16_epi32(load<__m128i>(from)));
+  }
+
+  static ALWAYS_INLINE Words look_up(const uint8_t (&table)[16], Words indices) {
+    return Words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(indices)));
+  }
 };
 
 // Combines the lanes of a vector with `combine`, leaving the result in all of them.

@@ -18,12 +18,18 @@ struct PackedBlock {
   static constexpr bool kStaged = false;
 
   uint32_t words[Format::kWords][kPanelVectors][Isa::kLanes];
-  Half factors[Format::kFactors][kPanelVectors][Isa::kLanes];
+  uint8_t factors[Format::kFactors][kPanelVectors][Isa::kLanes * Format::kFactorBytes];
 
   struct Reader {
     const PackedBlock& block;
     int vector;
     ALWAYS_INLINE Words operator()(int word) const { return load<Words>(block.words[word][vector]); }
+    ALWAYS_INLINE Words factor_bits(int which) const {
+      return Isa::template widened<Format::kFactorBytes>(block.factors[which][vector]);
+    }
+    static ALWAYS_INLINE Words look_up(const uint8_t (&table)[16], Words indices) {
+      return Isa::look_up(table, indices);
+    }
   };
 
   ALWAYS_INLINE typename Dot::Line line(int vector, int group, int line) const {
@@ -35,14 +41,23 @@ struct PackedBlock {
                                                       group % 4);
   }
 
-  ALWAYS_INLINE Floats factor(int vector) const { return Isa::from_halves(factors[0][vector]); }
+  ALWAYS_INLINE Floats factor(int vector) const {
+    // The table of a format with an exponent holds doubled values.
+    if constexpr (Format::kFactorBytes == 1) return Floats(Reader{*this, vector}.factor_bits(0) << 23) * 0.5f;
+    return Isa::from_halves(factors[0][vector]);
+  }
 
   ALWAYS_INLINE Floats minimum(int vector, int group) const {
-    const auto pick = [group](Words bytes) { return Isa::to_floats(Ints(bytes >> group % 4 * 8 & 255)); };
-    const Reader word{*this, vector};
-    const Floats stored = pick(Format::minimums(word, group)) * Isa::from_halves(factors[1][vector]);
-    if constexpr (Format::kCentre == 0) return stored;
-    return stored - pick(Format::scales(word, group)) * (factor(vector) * float{Format::kCentre});
+    const Floats second = Isa::from_halves(factors[1][vector]);
+    if constexpr (Format::kHasScales) {
+      const auto pick = [group](Words bytes) { return Isa::to_floats(Ints(bytes >> group % 4 * 8 & 255)); };
+      const Reader word{*this, vector};
+      const Floats stored = pick(Format::minimums(word, group)) * second;
+      if constexpr (Format::kCentre == 0) return stored;
+      return stored - pick(Format::scales(word, group)) * (factor(vector) * float{Format::kCentre});
+    } else {
+      return -second - factor(vector) * float{Format::kCentre};
+    }
   }
 };
 

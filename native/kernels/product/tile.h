@@ -23,9 +23,9 @@ struct Lookahead {
 };
 
 struct TileOutput {
-  float* first;
-  size_t stride;  // floats from one token to the next
-  int rows;       // fewer than a panel has, at the end of a matrix
+  float* const* tokens;  // where each token's results start
+  size_t first_row;
+  int rows;  // fewer than a panel has, at the end of a matrix
 };
 
 template <class Isa, class Format, int kTokens>
@@ -128,7 +128,7 @@ struct Tile {
     }
     UNROLLED for (int token = 0; token < kTokens; ++token) {
       const Floats row[] = {totals[token][0], totals[token][1]};
-      float* to = output.first + token * output.stride;
+      float* to = output.tokens[token] + output.first_row;
       if (output.rows == kPanelVectors * Isa::kLanes) {
         store(to, row[0]);
         store(to + Isa::kLanes, row[1]);

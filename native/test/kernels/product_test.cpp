@@ -51,7 +51,7 @@ TEST_P(Product, MatchesGgmlOnOddSizes) {
   for_each_type([&](ggml_type type, int block) {
     for (const auto& [blocks, rows] : {std::pair{1, 7}, {3, 33}, {2, 96}}) {
       const Weights matrix = weights(type, blocks * block, rows);
-      for (int tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 35, 67}) {
+      for (int tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 35, 77}) {
         EXPECT_LT(error(matrix, inputs(blocks * block, normal(blocks * block * tokens)), 1 + tokens % 3),
                   kTolerance)
             << rows << " rows, " << tokens << " tokens";
@@ -74,12 +74,12 @@ TEST_P(Product, DoesNotOverflowOnExtremeWeightsAndInputs) {
       for (size_t block = 0; block < bytes.size(); block += block_bytes) {
         // Every other block of a format with scales keeps random ones, or a fill of zero would hide the rest.
         const bool keeps_scales = block / block_bytes % 2;
-        const int head = keeps_scales && layout.factors == 2 ? 12 : 0;
+        const int head = keeps_scales && ggml_blck_size(layout.type) > 32 ? 12 : 0;
         const int tail = keeps_scales && layout.type == GGML_TYPE_Q6_K ? 16 : 0;
         std::fill_n(&bytes[block + layout.words_at + head], 4 * layout.words - head - tail, fill);
       }
       const Weights matrix = weights(layout.type, columns, rows, bytes);
-      for (int tokens : {1, 32}) {
+      for (int tokens : {1, 72}) {
         for (float value : {127.f, -127.f}) {
           EXPECT_LT(error(matrix, inputs(columns, std::vector(columns * tokens, value))), kTolerance)
               << ggml_type_name(layout.type) << " filled with " << int{fill} << " times " << value;
@@ -108,13 +108,45 @@ TEST_P(Product, GivesEachTokenTheSameResultInAnyBatch) {
   for_each_type([&](ggml_type type, int) {
     const int columns = 512, rows = 40;
     const Weights matrix = weights(type, columns, rows);
-    std::vector<float> values = normal(columns * 33);
+    std::vector<float> values = normal(columns * 80);
     values[columns] = INFINITY, values[2 * columns] = NAN;  // its neighbours
-    std::vector<float> together = multiply(matrix, inputs(columns, values), 3);
-    together.resize(rows);
-    values.resize(columns);
-    EXPECT_EQ(together, multiply(matrix, inputs(columns, values), 1));
+    const auto first_of = [&](int tokens) {
+      std::vector<float> all =
+          multiply(matrix, inputs(columns, {&values[0], &values[0] + columns * tokens}), 1 + tokens % 3);
+      all.resize(rows);
+      return all;
+    };
+    const std::vector<float> alone = first_of(1);
+    for (int tokens : {2, 3, 4, 5, 6, 7, 8, 33, 80})
+      EXPECT_EQ(first_of(tokens), alone) << tokens << " tokens";
   });
+}
+
+TEST_P(Product, MatchesGgmlOnExperts) {
+  const int columns = 256, rows = 64, experts = 5, used = 3;
+  for (const ggml_type type : {GGML_TYPE_Q4_K, GGML_TYPE_Q8_0, GGML_TYPE_MXFP4}) {
+    const std::vector<uint8_t> bytes = random_blocks(type, columns * rows * experts, random_);
+    const auto stack = [&] { return ggml_new_tensor_3d(context(), type, columns, rows, experts); };
+    ggml_tensor *packed = in_packed(stack(), bytes.data()), *plain = in_host(stack(), bytes.data());
+    for (const int tokens : {1, 7, 130}) {
+      // As llama.cpp has them: the first few of each token's ranking.
+      std::vector<int32_t> ranks(experts * tokens);
+      for (int i = 0; i < experts * tokens; ++i) ranks[i] = i % experts;
+      for (auto row = ranks.begin(); row != ranks.end(); row += experts)
+        std::shuffle(row + 1, row + experts, random_);
+      ggml_tensor* all = in_host(ggml_new_tensor_2d(context(), GGML_TYPE_I32, experts, tokens), ranks.data());
+      ggml_tensor* chosen = ggml_view_2d(context(), all, used, tokens, all->nb[1], 0);
+      for (const int each : {1, used}) {
+        ggml_tensor* input = from_floats(ggml_new_tensor_3d(context(), GGML_TYPE_F32, columns, each, tokens),
+                                         normal(columns * each * tokens));
+        EXPECT_LT(
+            relative_error(on_kernels(ggml_mul_mat_id(context(), packed, input, chosen), 1 + tokens % 3),
+                           on_ggml(ggml_mul_mat_id(context(), plain, input, chosen))),
+            kTolerance)
+            << ggml_type_name(type) << ", " << tokens << " tokens";
+      }
+    }
+  }
 }
 
 TEST_P(Product, ReadsStridedInputsOfFourDimensions) {

@@ -13,9 +13,14 @@ namespace {
 
 float typical_factor(ggml_type type) {
   switch (type) {
-    case GGML_TYPE_Q4_0: return 4e-3f;
-    case GGML_TYPE_Q5_0: return 2e-3f;
-    case GGML_TYPE_Q8_0: return 3e-4f;
+    case GGML_TYPE_Q4_0:
+    case GGML_TYPE_Q4_1: return 4e-3f;
+    case GGML_TYPE_Q5_0:
+    case GGML_TYPE_Q5_1:
+    case GGML_TYPE_Q2_K: return 2e-3f;
+    case GGML_TYPE_Q8_0:
+    case GGML_TYPE_IQ4_NL:
+    case GGML_TYPE_Q3_K: return 3e-4f;
     case GGML_TYPE_Q4_K: return 1e-4f;
     case GGML_TYPE_Q5_K: return 5e-5f;
     default: return 2e-5f;
@@ -53,7 +58,8 @@ std::vector<uint8_t> random_blocks(ggml_type type, int64_t weights, std::mt19937
   for (size_t block = 0; block < bytes.size(); block += ggml_type_size(type)) {
     const float factor = typical_factor(type) * spread(random) * (random() % 2 ? 1 : -1);
     const ggml_fp16_t factors[] = {ggml_fp32_to_fp16(factor), ggml_fp32_to_fp16(factor * 8 * spread(random))};
-    std::memcpy(&bytes[block + layout.factors_at], factors, sizeof(ggml_fp16_t) * layout.factors);
+    std::memcpy(&bytes[block + layout.factors_at], factors, layout.factor_bytes * layout.factors);
+    if (type == GGML_TYPE_MXFP4) bytes[block] = 118 + random() % 4;
   }
   return bytes;
 }

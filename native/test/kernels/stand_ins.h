@@ -24,11 +24,32 @@ __attribute__((noinline)) Vector emulate_dpbusd(Vector sums, Vector unsigned_byt
   return floats;
 }
 
+template <class Element, class Vector>
+__attribute__((noinline)) __m512i emulate_widening(uint16_t mask, Vector narrow) {
+  __m512i wide{};
+  for (int i = 0; i < 16; ++i) {
+    if (mask >> i & 1) reinterpret_cast<uint32_t*>(&wide)[i] = reinterpret_cast<Element*>(&narrow)[i];
+  }
+  return wide;
+}
+
+[[maybe_unused]] __attribute__((noinline)) __m512i emulate_shuffle(__m512i table, __m512i indices) {
+  for (int half = 0; half < 2; ++half) {
+    __m256i& part = reinterpret_cast<__m256i*>(&indices)[half];
+    part = _mm256_shuffle_epi8(reinterpret_cast<__m256i*>(&table)[half], part);
+  }
+  return indices;
+}
+
 }  // namespace
 
 #define _mm256_dpbusd_avx_epi32 emulate_dpbusd<__m256i>
 #define _mm512_dpbusd_epi32 emulate_dpbusd<__m512i>
 #define _mm512_maskz_cvtph_ps emulate_maskz_cvtph
+
+#define _mm512_maskz_cvtepu8_epi32 emulate_widening<uint8_t>
+#define _mm512_maskz_cvtepu16_epi32 emulate_widening<uint16_t>
+#define _mm512_shuffle_epi8 emulate_shuffle
 
 #define kAvxVnni kEmulatedAvxVnni
 #define kAvx512Vnni kEmulatedAvx512Vnni
