@@ -4,6 +4,8 @@
 #include <new>
 
 #include "packed_buffer.h"
+#include "rounded_cache.h"
+#include "support.h"
 
 namespace llamaloop::kernels {
 namespace {
@@ -23,9 +25,14 @@ ggml_status compute(ggml_backend_t handle, ggml_cgraph* graph) try {
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
     ggml_tensor* node = ggml_graph_node(graph, i);
     if (ggml_is_empty(node) || !(node->flags & GGML_TENSOR_FLAG_COMPUTE)) continue;
-    if (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID)
+    if (node->op == GGML_OP_SET_ROWS && !is_safe_write(graph, i)) return GGML_STATUS_FAILED;
+    if (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) {
       backend.set.multiply(node, backend.workspace);
-    if (node->op == GGML_OP_FLASH_ATTN_EXT) backend.set.attend(node, backend.workspace);
+    } else if (node->op == GGML_OP_FLASH_ATTN_EXT) {
+      backend.set.attend(node, claim_cache(graph, i), backend.workspace);
+    } else {
+      backend.set.compute_layer(node, backend.workspace);
+    }
   }
   return GGML_STATUS_SUCCESS;
 } catch (const std::bad_alloc&) {
@@ -44,24 +51,6 @@ ggml_backend_t new_backend(ggml_backend_dev_t device, const InstructionSet& set)
 
 void set_threads(ggml_backend_t handle, int threads) {
   backend_of(handle).workspace.threads = threads > 0 ? threads : GGML_DEFAULT_N_THREADS;
-}
-
-bool has_dense_rows(const ggml_tensor* tensor, ggml_type type) {
-  return tensor && tensor->type == type && tensor->nb[0] == ggml_type_size(type);
-}
-
-bool is_plain_attention(const ggml_tensor* node) {
-  const ggml_tensor *queries = node->src[0], *keys = node->src[1], *values = node->src[2];
-  const ggml_tensor *mask = node->src[3], *sinks = node->src[4];
-  struct {
-    float scale, alibi, soft_cap;
-  } params;
-  std::memcpy(&params, node->op_params, sizeof params);
-  return has_dense_rows(queries, GGML_TYPE_F32) && has_dense_rows(keys, GGML_TYPE_F16) &&
-         has_dense_rows(values, GGML_TYPE_F16) && has_dense_rows(mask, GGML_TYPE_F16) &&
-         (!sinks || has_dense_rows(sinks, GGML_TYPE_F32)) && keys->ne[0] % 16 == 0 &&
-         values->ne[0] % 16 == 0 && keys->ne[2] == values->ne[2] && queries->ne[3] == 1 && mask->ne[2] == 1 &&
-         params.alibi == 0 && params.soft_cap == 0;
 }
 
 }  // namespace
@@ -127,13 +116,11 @@ bool Device::supports(const ggml_tensor* node) const {
     case GGML_OP_MUL_MAT:
     case GGML_OP_MUL_MAT_ID: {
       const ggml_tensor* weights = node->src[0];
-      const bool reads_one_or_each = node->src[1]->ne[1] == 1 || node->src[1]->ne[1] == node->ne[1];
-      return weights->buffer && weights->buffer->buft == &packed_ && is_packable(weights) &&
-             (node->op == GGML_OP_MUL_MAT_ID ? reads_one_or_each : ggml_is_matrix(weights)) &&
-             has_dense_rows(node->src[1], GGML_TYPE_F32);
+      if (packs_weights_ && is_float_product(node)) return true;
+      return weights->buffer && weights->buffer->buft == &packed_ && is_packed_product(node);
     }
     case GGML_OP_FLASH_ATTN_EXT: return is_plain_attention(node);
-    default: return false;
+    default: return is_known_layer(node);
   }
 }
 

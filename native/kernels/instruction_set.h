@@ -29,17 +29,34 @@ class Workspace {
 
 using Operation = void(ggml_tensor* node, Workspace& workspace);
 
+// Recurrent layers are computed in bands of this many channels.
+constexpr int kChannelBand = 64;
+
+// The cache is read in whole tiles of this many cells, so that one word says which of them a token sees.
+constexpr int kTileCells = 64;
+
+// Whether an attention's keys and values are stored as its integers. If so, the fresh cells are yet to be.
+struct CacheState {
+  bool is_rounded;
+  const int64_t* fresh_cells;
+  int64_t fresh_count;
+};
+
+using AttentionOperation = void(ggml_tensor* node, const CacheState& state, Workspace& workspace);
+
 struct InstructionSet {
   const char* name;
   int panel_rows;  // how many rows of a weight matrix are interleaved
   Operation* multiply;
-  Operation* attend;
+  AttentionOperation* attend;
+  Operation* compute_layer;
 };
 
 extern const InstructionSet kAvx2, kAvxVnni, kAvx512Vnni;
 
-// VNNI adds nothing to attention, so the wider sets share this one where their own does not apply.
-Operation attend_avx2;
+// The wider sets share these where they have none, or theirs does not apply.
+AttentionOperation attend_avx2;
+Operation compute_layer_avx2;
 
 // Those that this build holds and this CPU runs, fastest first, ending in a null pointer.
 const InstructionSet* const* native_instruction_sets();

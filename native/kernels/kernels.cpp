@@ -45,6 +45,11 @@ std::string_view instruction_set() {
   return device ? device->instruction_set().name : "";
 }
 
+bool are_exact() {
+  const Device* device = installed;
+  return device && device->packs_weights();
+}
+
 void configure(llama_model_params& params) {
   // Packing straight from the mapped file is fastest, and leaves mapped whatever is not packed. Measuring
   // with `no_alloc` must not map, which llama.cpp asserts.

@@ -18,6 +18,9 @@ void install(bool gpus_unused = false);
 // "avx512-vnni", "avx-vnni" or "avx2"; empty while the kernels are off.
 std::string_view instruction_set();
 
+// Whether they compute every product, which makes a token's logits the same in any batch.
+bool are_exact();
+
 // Apply these last to the parameters of each model and context. They change nothing while the kernels
 // are off.
 void configure(llama_model_params& params);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <fstream>
 #include <functional>
@@ -12,6 +13,7 @@
 #include <thread>
 
 #include "kernels.h"
+#include "lazy_buffer.h"
 #include "machine.h"
 #include "random_model.h"
 #include "runner.h"
@@ -26,7 +28,8 @@ constexpr const char* kUsage =
   shape TYPE FILE                 write Qwen2.5-1.5B's shape with random weights;
                                   TYPE is q4_k_m, q5_k_m, q4_0, q5_0 or q8_0
   speed FILE TOKENS[@DEPTH]...    tokens a second, load time and peak resident size
-  perplexity FILE TEXT WINDOWS    over that many windows of 512 tokens)";
+  perplexity FILE TEXT WINDOWS    over that many windows of 512 tokens
+  divergence FILE TEXT DEPTH      KL from stock's predictions, over 512 tokens that deep)";
 
 constexpr ModelShape kQwenShape{28, 1536, 8960, 12, 2, 151936};
 
@@ -58,24 +61,28 @@ Arguments parse(int count, char** values) {
 }
 
 // Kernels are installed for a whole process, so each run gets its own.
-Figures in_child(bool with_kernels, size_t count, const std::function<Figures()>& measure) {
+Figures in_child(bool with_kernels, const std::function<Figures()>& measure) {
   int ends[2];
   if (pipe(ends) != 0) throw std::runtime_error("cannot open a pipe");
-  const ssize_t bytes = count * sizeof(double);
   std::fflush(stdout);
   const pid_t child = fork();
   if (child == 0) {
     llama_log_set([](ggml_log_level, const char*, void*) {}, nullptr);
     ggml_backend_load_all_from_path(LLAMALOOP_RUNTIME_DIR);
-    if (with_kernels) install(/*gpus_unused=*/true);
-    _exit(write(ends[1], measure().data(), bytes) != bytes);
+    if (with_kernels) map_cpu_buffers_lazily(), install(/*gpus_unused=*/true);
+    const Figures figures = measure();
+    FILE* out = fdopen(ends[1], "w");
+    std::fwrite(figures.data(), sizeof(double), figures.size(), out);
+    _exit(std::fclose(out));
   }
   close(ends[1]);
-  Figures figures(count);
-  const bool complete = read(ends[0], figures.data(), bytes) == bytes;
-  close(ends[0]);
-  waitpid(child, nullptr, 0);
-  if (!complete) throw std::runtime_error("a run failed");
+  Figures figures;
+  FILE* in = fdopen(ends[0], "r");
+  for (double figure; std::fread(&figure, sizeof figure, 1, in) == 1;) figures.push_back(figure);
+  std::fclose(in);
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (status != 0 || figures.empty()) throw std::runtime_error("a run failed");
   return figures;
 }
 
@@ -86,7 +93,7 @@ void compare(const Arguments& arguments, const std::vector<std::string>& labels,
   for (int round = 0; round < arguments.rounds; ++round) {
     for (const std::string side : {"stock", "kernels"}) {
       if (!arguments.only.empty() && arguments.only != side) continue;
-      const Figures figures = in_child(side == "kernels", labels.size(), measure);
+      const Figures figures = in_child(side == "kernels", measure);
       for (size_t i = 0; i < labels.size(); ++i) samples[i][side].push_back(figures[i]);
     }
   }
@@ -126,10 +133,26 @@ void speed(const Arguments& arguments) {
   });
 }
 
+std::string read_text(const std::string& path) {
+  std::ifstream file(path);
+  if (!file) throw std::runtime_error("cannot read " + path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+void divergence(const Arguments& arguments) {
+  const std::string text = read_text(arguments.words[2]);
+  const int depth = std::stoi(arguments.words[3]);
+  const auto predict = [&] {
+    return Runner(arguments.words[1], arguments.threads, depth + 512).log_probabilities(text, depth);
+  };
+  const Figures stock = in_child(false, predict), ours = in_child(true, predict);
+  double sum = 0;
+  for (size_t i = 0; i < stock.size(); ++i) sum += std::exp(stock[i]) * (stock[i] - ours.at(i));
+  std::printf("KL divergence: %.5f\n", sum / 512);
+}
+
 void perplexity(Arguments arguments) {
-  std::ifstream file(arguments.words[2]);
-  if (!file) throw std::runtime_error("cannot read " + arguments.words[2]);
-  const std::string text(std::istreambuf_iterator<char>(file), {});
+  const std::string text = read_text(arguments.words[2]);
   arguments.rounds = 1;
   compare(arguments, {"perplexity"}, [&] {
     return Figures{
@@ -156,6 +179,8 @@ void run(const Arguments& arguments) {
     speed(arguments);
   } else if (command == "perplexity" && words.size() == 4) {
     perplexity(arguments);
+  } else if (command == "divergence" && words.size() == 4) {
+    divergence(arguments);
   } else {
     throw std::runtime_error(kUsage);
   }

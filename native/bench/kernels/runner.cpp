@@ -101,24 +101,43 @@ double Runner::tokens_per_second(int count, int depth) {
   return count / times[(times.size() - 1) / 2];
 }
 
-double Runner::perplexity(const std::string& text, int windows) {
-  const llama_vocab* vocabulary = llama_model_get_vocab(model_.get());
+std::vector<llama_token> Runner::tokenize(const std::string& text, int least) const {
   std::vector<llama_token> tokens(text.size() + 2);
-  const int count =
-      llama_tokenize(vocabulary, text.data(), text.size(), tokens.data(), tokens.size(), true, false);
-  if (count <= windows * kBatch) throw std::runtime_error("the text is too short");
-  const int size = llama_vocab_n_tokens(vocabulary);
+  const llama_vocab* vocabulary = llama_model_get_vocab(model_.get());
+  if (llama_tokenize(vocabulary, text.data(), text.size(), tokens.data(), tokens.size(), true, false) < least)
+    throw std::runtime_error("the text is too short");
+  return tokens;
+}
+
+// For each token of one batch, then for each of the vocabulary.
+std::vector<double> Runner::predict(const llama_token* tokens, int position) {
+  decode(tokens, kBatch, position, 0, true);
+  const int size = llama_vocab_n_tokens(llama_model_get_vocab(model_.get()));
+  std::vector<double> logs;
+  for (int i = 0; i < kBatch; ++i) {
+    const float* logits = llama_get_logits_ith(context_.get(), i);
+    const float top = *std::max_element(logits, logits + size);
+    double total = 0;
+    for (int token = 0; token < size; ++token) total += std::exp(logits[token] - top);
+    for (int token = 0; token < size; ++token) logs.push_back(logits[token] - top - std::log(total));
+  }
+  return logs;
+}
+
+std::vector<double> Runner::log_probabilities(const std::string& text, int depth) {
+  const std::vector<llama_token> tokens = tokenize(text, depth + kBatch);
+  for (int done = 0; done < depth; done += kBatch)
+    decode(&tokens[done], std::min(kBatch, depth - done), done, 0, false);
+  return predict(&tokens[depth], depth);
+}
+
+double Runner::perplexity(const std::string& text, int windows) {
+  const std::vector<llama_token> tokens = tokenize(text, windows * kBatch + 1);
   double surprise = 0;
   for (int first = 0; first < windows * kBatch; first += kBatch) {
     llama_memory_clear(llama_get_memory(context_.get()), false);
-    decode(&tokens[first], kBatch, 0, 0, true);
-    for (int i = 0; i < kBatch; ++i) {
-      const float* logits = llama_get_logits_ith(context_.get(), i);
-      const float top = *std::max_element(logits, logits + size);
-      double total = 0;
-      for (int token = 0; token < size; ++token) total += std::exp(logits[token] - top);
-      surprise += std::log(total) + top - logits[tokens[first + i + 1]];
-    }
+    const std::vector<double> logs = predict(&tokens[first], 0);
+    for (int i = 0; i < kBatch; ++i) surprise -= logs[logs.size() / kBatch * i + tokens[first + i + 1]];
   }
   return std::exp(surprise / (windows * kBatch));
 }

@@ -20,7 +20,12 @@ class Runner {
   // Over the first `windows` runs of 512 tokens of the text, each from an empty cache.
   double perplexity(const std::string& text, int windows);
 
+  // Of every token of the vocabulary, after each of the 512 that follow the first `depth` of `text`.
+  std::vector<double> log_probabilities(const std::string& text, int depth);
+
  private:
+  std::vector<llama_token> tokenize(const std::string& text, int least) const;
+  std::vector<double> predict(const llama_token* tokens, int position);
   void decode(const llama_token* tokens, int count, int position, int sequence, bool all_logits);
   int fill_cache(int depth);
 

@@ -1,182 +1,317 @@
-// Flash attention over an F16 cache: cuts the work into tasks, runs both passes on each, and merges them.
+// Attention in 16-bit integers: deals heads, rows and tiles to threads.
 #pragma once
 
 #include <omp.h>
 
 #include "../instruction_set.h"
-#include "dense_pass.h"
-#include "sparse_pass.h"
+#include "row_block.h"
 
 namespace llamaloop::kernels {
 namespace {
 
 template <class Isa>
 class Attention {
-  // A key head serves this many rows at once, to share its conversion; a task's rows fit the L2 cache.
-  static constexpr int kRowsPerHead = 192, kRowsPerTask = 256;
-  static constexpr int kTasksPerThread = 4;
+  using Block = RowBlock<Isa>;
+  using Lines = typename Isa::Words (*)[2];
+  // This many rows share each visit to a tile.
+  static constexpr int kBlockRows = 32;
+  // Minus infinity: the mask of a cell that a token does not see.
+  static constexpr Half kHidden = 0xfc00;
+
+  struct Params {
+    float scale, alibi, soft_cap;
+  };
+
+  // Keys or values.
+  struct Cache {
+    char* data;
+    size_t cell_stride, head_stride;
+
+    explicit Cache(const ggml_tensor* tensor)
+        : data(static_cast<char*>(tensor->data)), cell_stride(tensor->nb[1]), head_stride(tensor->nb[2]) {}
+    char* at(int64_t cell, int head) const { return data + cell * cell_stride + head * head_stride; }
+  };
+
+  // One thread's memory.
+  struct Scratch {
+    char* blocks;        // by head
+    TileScales* scales;  // for each tile of each head that the thread has in hand
+    float* scores;       // likewise
+    char* staged;        // for each tile if several blocks will read it, else for one
+    int* seen_tiles;
+    bool* is_staged;
+  };
 
  public:
   Attention(ggml_tensor* node, int threads)
       : node_(node),
         keys_(node->src[1]),
         values_(node->src[2]),
+        params_(load<Params>(node->op_params)),
         threads_(threads),
-        tokens_(node->src[0]->ne[1]),
         heads_(node->src[1]->ne[2]),
         group_(node->src[0]->ne[2] / heads_),
+        rows_(node->src[0]->ne[1] * group_),
         tiles_(divide_up(node->src[1]->ne[1], kTileCells)),
-        task_tokens_(even_share(tokens_, kRowsPerHead / group_)),
-        task_heads_(even_share(heads_, kRowsPerTask / (task_tokens_ * group_))),
-        parts_(divide_up(tokens_, task_tokens_) * divide_up(heads_, task_heads_)),
-        row_bytes_(sizeof(Row) + sizeof(float) * (keys_.head_size + values_.head_size)),
-        task_bytes_(row_bytes_ * task_tokens_ * task_heads_ * group_) {
-    // With too few parts of tokens and heads to keep the threads level, they split the cache as well.
-    while (parts_ * splits_ % threads != 0 && parts_ * splits_ < kTasksPerThread * threads &&
-           splits_ < tiles_) {
-      ++splits_;
-    }
-  }
+        shape_{int(node->src[1]->ne[0]), int(node->src[2]->ne[0]), lesser(rows_, kBlockRows),
+               params_.soft_cap * kLog2E},
+        has_many_rows_(rows_ > kBlockRows),
+        tile_bytes_(sizeof(Half) * kTileCells * (shape_.key_size + shape_.value_size)) {}
 
-  void run(Workspace& workspace) const {
-    const size_t pending_bytes = whole_lines(sizeof(CellSet) * task_tokens_ * divide_up(tiles_, splits_));
-    const size_t thread_bytes = pending_bytes + greater(DensePass<Isa>::scratch_bytes(
-                                                            keys_.head_size, values_.head_size, task_tokens_),
-                                                        SparsePass::scratch_bytes(task_heads_ * group_));
-    // The rows of a split part outlive their task, until the merge.
-    const int tasks = parts_ * splits_, row_sets = splits_ > 1 ? tasks : threads_;
-    char* const rows = workspace.reserve(task_bytes_ * row_sets + thread_bytes * threads_);
+  void run(const CacheState& state, Workspace& workspace) {
+    const int tokens = rows_ / group_;
+    const size_t sight_bytes = whole_lines((sizeof(Sight) * tiles_ + sizeof(*last_masks_)) * tokens);
+    Scratch unplaced;
+    thread_bytes_ = lay_out(0, unplaced);
+    const size_t copy_bytes = state.is_rounded ? 0 : tile_bytes_ * tiles_ * heads_;
+    char* const memory = workspace.reserve(sight_bytes + copy_bytes + thread_bytes_ * threads_);
+    if (!state.is_rounded) place_copies(memory + sight_bytes);
+    const int64_t unrounded = state.is_rounded ? state.fresh_count : node_->src[1]->ne[1];
+    sights_ = reinterpret_cast<Sight*>(memory);
+    last_masks_ = reinterpret_cast<Half(*)[kTileCells]>(sights_ + size_t(tokens) * tiles_);
+    scratches_ = memory + sight_bytes + copy_bytes;
 
 #pragma omp parallel num_threads(threads_)
     {
-      const int thread = omp_get_thread_num();
-      char* const own = rows + task_bytes_ * row_sets + thread_bytes * thread;
-#pragma omp for schedule(dynamic) nowait
-      for (int index = 0; index < tasks; ++index) {
-        const Task task = describe(index, rows + task_bytes_ * (splits_ > 1 ? index : thread), own);
-        begin(task);
-        DensePass<Isa>(task, own + pending_bytes).run();
-        SparsePass(task, own + pending_bytes).run();
-        for (int row = 0; splits_ == 1 && row < task.heads * task.tokens * group_; ++row) finish(task, row);
-      }
-      if (splits_ > 1) {
-#pragma omp barrier
-        for (int index = 0; index < tasks; index += splits_) {
-          const Task task = describe(index, rows + task_bytes_ * index, own);
 #pragma omp for schedule(static) nowait
-          for (int row = 0; row < task.heads * task.tokens * group_; ++row) finish(task, row);
-        }
-      }
+      for (int64_t i = 0; i < unrounded * heads_; ++i)
+        round(state.is_rounded ? state.fresh_cells[i / heads_] : i / heads_, i % heads_);
+#pragma omp for schedule(static)
+      for (int token = 0; token < tokens; ++token) read_mask(token);
+      has_many_rows_ ? share_heads() : share_tiles();
     }
   }
 
  private:
-  static int even_share(int count, int most) { return divide_up(count, divide_up(count, greater(most, 1))); }
-
-  Task describe(int index, char* rows, char* pending) const {
-    // Late tokens see the most cells, so they start first.
-    const int split = index % splits_, part = parts_ - 1 - index / splits_;
-    const int head_parts = divide_up(heads_, task_heads_);
-    const int token = part / head_parts * task_tokens_, head = part % head_parts * task_heads_;
-    // Splits take tiles in turn, which keeps them level wherever in the cache a sequence lies.
-    return {keys_,
-            values_,
-            node_->src[3],
-            node_->src[1]->ne[1],
-            group_,
-            token,
-            lesser(task_tokens_, tokens_ - token),
-            head,
-            lesser(task_heads_, heads_ - head),
-            split,
-            splits_,
-            int(divide_up(tiles_ - split, splits_)),
-            rows,
-            row_bytes_,
-            reinterpret_cast<CellSet*>(pending)};
+  void place_copies(char* memory) {
+    for (Cache* cache : {&keys_, &values_}) {
+      cache->data = memory;
+      cache->head_stride = sizeof(Half) * (cache == &keys_ ? shape_.key_size : shape_.value_size);
+      cache->cell_stride = cache->head_stride * heads_;
+      memory = cache->at(tiles_ * kTileCells, 0);
+      char* const end = cache->at(node_->src[1]->ne[1], 0);
+      std::memset(end, 0, memory - end);
+    }
   }
 
-  void begin(const Task& task) const {
-    const ggml_tensor* queries = node_->src[0];
-    const float scale = load<float>(node_->op_params) * kLog2E;
-    for (int token = 0; token < task.tokens; ++token) {
-      for (int tile = 0; tile < task.tiles; ++tile) {
-        const int64_t cell = task.first_cell(tile);
-        task.pending_in(tile, token) = visible(task.mask_of(token) + cell, task.cells - cell);
-      }
-      for (int head = 0; head < task.heads * group_; ++head) {
-        Row& row = task.row(head / group_, token, head % group_);
-        row = Row{Narrow::Floats{}, kLowestScore, keys_.head_size, values_.head_size};
-        const auto* query = reinterpret_cast<const float*>(
-            static_cast<const char*>(queries->data) + (task.first_token + token) * queries->nb[1] +
-            (task.first_head * group_ + head) * queries->nb[2]);
-        for (int d = 0; d < keys_.head_size; d += Narrow::kLanes) {
-          store(row.query() + d, load<Narrow::Floats>(query + d) * scale);
+  void round(int64_t cell, int head) const {
+    const auto halves = [&](int source) {
+      return reinterpret_cast<const Half*>(Cache(node_->src[source]).at(cell, head));
+    };
+    Rounding<Isa>::cell(halves(1), shape_.key_size, halves(2), shape_.value_size, keys_.at(cell, head),
+                        values_.at(cell, head));
+  }
+
+  size_t lay_out(uintptr_t start, Scratch& scratch) const {
+    uintptr_t at = start;
+    const auto take = [&](auto*& part, size_t bytes) {
+      part = reinterpret_cast<decltype(+part)>(at);
+      at += whole_lines(bytes);
+    };
+    const size_t slots = has_many_rows_ ? tiles_ : divide_up(tiles_, threads_) * heads_;
+    take(scratch.blocks, whole_lines(Block::bytes(shape_)) * (has_many_rows_ ? 1 : heads_));
+    take(scratch.scales, sizeof(TileScales) * slots);
+    take(scratch.scores, sizeof(float) * kTileCells * shape_.most_rows * slots);
+    take(scratch.staged, tile_bytes_ * (has_many_rows_ ? tiles_ : 1));
+    take(scratch.seen_tiles, sizeof(int) * (tiles_ + 1));
+    take(scratch.is_staged, tiles_);
+    return at - start;
+  }
+
+  Scratch scratch_of(int index) const {
+    Scratch scratch;
+    lay_out(reinterpret_cast<uintptr_t>(scratches_ + thread_bytes_ * index), scratch);
+    return scratch;
+  }
+
+  Block block_of(const Scratch& scratch, int head, int rows) const {
+    return {shape_, scratch.blocks + whole_lines(Block::bytes(shape_)) * head, rows};
+  }
+
+  void read_mask(int token) const {
+    const Half* mask = row_of<Half>(node_->src[3], token);
+    for (int tile = 0; tile < tiles_; ++tile, mask += kTileCells) {
+      Half* last = last_masks_[token];
+      const int count = lesser<int64_t>(kTileCells, node_->src[1]->ne[1] - tile * kTileCells);
+      for (int i = 0; count < kTileCells && i < kTileCells; ++i) last[i] = i < count ? mask[i] : kHidden;
+      const Half* cells = count < kTileCells ? last : mask;
+      uint64_t seen = 0;
+      __m256i biases{};
+      for (int i = 0; i < kTileCells; i += 32) {
+        __m256i hidden[2];
+        for (int half = 0; half < 2; ++half) {
+          const __m256i values = load<__m256i>(cells + i + 16 * half);
+          hidden[half] = _mm256_cmpeq_epi16(values, _mm256_set1_epi16(kHidden));
+          biases |= values & ~hidden[half];
         }
-        std::memset(row.output(), 0, sizeof(float) * values_.head_size);
+        const __m256i bytes = _mm256_permute4x64_epi64(_mm256_packs_epi16(hidden[0], hidden[1]), 0xd8);
+        seen |= uint64_t{uint32_t(~_mm256_movemask_epi8(bytes))} << i;
       }
+      Sight& sight = sights_[size_t(token) * tiles_ + tile];
+      sight = {seen, _mm256_testz_si256(biases, biases) ? nullptr : cells};
     }
   }
 
-  static CellSet visible(const Half* mask, int64_t cells_left) {
-    CellSet cells = 0;
-    if (cells_left < kTileCells) {
-      for (int i = 0; i < cells_left; ++i) cells |= CellSet{mask[i] != kHidden} << i;
-      return cells;
-    }
-    const auto hidden = [mask](int i) {
-      return _mm256_cmpeq_epi16(load<__m256i>(mask + i), _mm256_set1_epi16(kHidden));
-    };
-    for (int i = 0; i < kTileCells; i += 32) {
-      const __m256i bytes = _mm256_permute4x64_epi64(_mm256_packs_epi16(hidden(i), hidden(i + 16)), 0xd8);
-      cells |= CellSet{uint32_t(~_mm256_movemask_epi8(bytes))} << i;
-    }
-    return cells;
+  // While these are read, the same head's cells in `next_tile` are fetched.
+  static Cells cells_of(const Cache& cache, int tile, int head, int next_tile) {
+    return {cache.at(tile * kTileCells, head), cache.cell_stride, cache.at(next_tile * kTileCells, head),
+            cache.cell_stride, sizeof(Half)};
   }
 
-  // Merges one row of `task` with those of the later splits of its part, and writes the result.
-  void finish(const Task& task, int index) const {
-    using Floats = Narrow::Floats;
-    const int head = (task.first_head + index / group_ / task.tokens) * group_ + index % group_;
-    const int token = task.first_token + index / group_ % task.tokens;
-    const auto part = [&](int split) -> Row& {
-      return *reinterpret_cast<Row*>(task.rows + split * task_bytes_ + index * row_bytes_);
+  // While all heads are read, a whole tile of `next` is fetched from start to end, as memory gives it
+  // fastest. Staging fetches half of each head's share, and the product the rest, so that memory never waits.
+  static Cells cells_of(const Cache& cache, int tile, int head, const Cache& next, int next_tile) {
+    return {cache.at(tile * kTileCells, head), cache.cell_stride,
+            next.at(next_tile * kTileCells, head * kTileCells), next.head_stride / 2, 1};
+  }
+  static const char* rest_of_share(const Cells& cells) { return cells.next + kTileCells * cells.next_stride; }
+
+  Lines staged_keys(const Scratch& scratch, int tile) const {
+    return reinterpret_cast<Lines>(scratch.staged + tile_bytes_ * tile);
+  }
+  Lines staged_values(const Scratch& scratch, int tile) const {
+    return staged_keys(scratch, tile) + kTileCells / (2 * Isa::kLanes) * shape_.key_size / 2;
+  }
+  float* scores_of(const Scratch& scratch, size_t slot) const {
+    return scratch.scores + slot * shape_.most_rows * kTileCells;
+  }
+
+  void begin(const Block& block, int head, int first, int rows) const {
+    for (int row = 0; row < rows; ++row) {
+      const int token = (first + row) / group_, query_head = head * group_ + (first + row) % group_;
+      block.begin(row, row_of<float>(node_->src[0], token, query_head), params_.scale * kLog2E,
+                  sights_ + size_t(token) * tiles_);
+    }
+  }
+
+  void finish(const Block& block, int head, int first, int rows) const {
+    const ggml_tensor* sinks = node_->src[4];
+    for (int row = 0; row < rows; ++row) {
+      const int token = (first + row) / group_, query_head = head * group_ + (first + row) % group_;
+      const float sink =
+          sinks ? static_cast<const float*>(sinks->data)[query_head] * kLog2E : -__builtin_inff();
+      block.finish(row, sink, row_of<float>(node_, query_head, token));
+    }
+  }
+
+  // Lists the tiles that these rows see, and repeats the last so that each has a next. Returns their count.
+  int list_seen_tiles(int first, int rows, int* listed) const {
+    int count = 0;
+    for (int tile = 0; tile < tiles_; ++tile) {
+      uint64_t seen = 0;
+      for (int token = (first + rows - 1) / group_; token >= first / group_ && !seen; --token)
+        seen = sights_[size_t(token) * tiles_ + tile].cells;
+      if (seen) listed[count + 1] = listed[count] = tile, ++count;
+    }
+    return count;
+  }
+
+  // Many rows keep the processor busy. A thread stages one head once, for block after block of them.
+  void share_heads() const {
+    // Each part of a head's rows stages the head again, so there are only as many as level the threads.
+    const int blocks = divide_up(rows_, kBlockRows);
+    int parts = 1;
+    while (heads_ * parts % threads_ != 0 && heads_ * parts < 4 * threads_ && parts < blocks) ++parts;
+    const Scratch scratch = scratch_of(omp_get_thread_num());
+#pragma omp for schedule(dynamic) nowait
+    for (int task = 0; task < heads_ * parts; ++task) {
+      const int part = parts - 1 - task / heads_;  // late tokens see the most cells, so they start first
+      std::memset(scratch.is_staged, 0, tiles_);
+      for (int block = blocks * part / parts; block < blocks * (part + 1) / parts; ++block)
+        attend_block(scratch, task % heads_, block * kBlockRows,
+                     lesser(kBlockRows, rows_ - block * kBlockRows));
+    }
+  }
+
+  void attend_block(const Scratch& scratch, int head, int first, int rows) const {
+    const Block block = block_of(scratch, 0, rows);
+    const int *tiles = scratch.seen_tiles, *end = tiles + list_seen_tiles(first, rows, scratch.seen_tiles);
+    begin(block, head, first, rows);
+    for (const int* at = tiles; at < end; ++at) {
+      const int tile = *at;
+      TileScales& scales = scratch.scales[tile];
+      if (!scratch.is_staged[tile]) {
+        Staging<Isa>::keys(cells_of(keys_, tile, head, at[1]), shape_.key_size, staged_keys(scratch, tile),
+                           scales);
+        Staging<Isa>::values(cells_of(values_, tile, head, at[1]), shape_.value_size,
+                             staged_values(scratch, tile));
+        scratch.is_staged[tile] = true;
+      }
+      block.score(tile, staged_keys(scratch, tile), scales, scores_of(scratch, tile),
+                  staged_keys(scratch, at[1]));
+    }
+    block.fix_grids(block);
+    for (const int* at = tiles; at < end; ++at)
+      block.weigh(*at, staged_values(scratch, *at), scratch.scales[*at], scores_of(scratch, *at),
+                  staged_values(scratch, at[1]));
+    finish(block, head, first, rows);
+  }
+
+  // Few rows wait for memory. Each thread reads its own stretch of the cache whole, and the first gathers.
+  void share_tiles() const {
+    const int thread = omp_get_thread_num(), threads = omp_get_num_threads();
+    const Scratch scratch = scratch_of(thread), gathered = scratch_of(0);
+    const int seen = list_seen_tiles(0, rows_, scratch.seen_tiles);
+    const int *tiles = scratch.seen_tiles + seen * thread / threads,
+              count = seen * (thread + 1) / threads - seen * thread / threads;
+    const auto gather = [&](int head, auto add) {
+      for (int other = 1; other < threads; ++other)
+        (block_of(gathered, head, rows_).*add)(block_of(scratch_of(other), head, rows_));
     };
-    Row& row = part(0);
-    for (int split = 1; split < splits_; ++split) {
-      Row& other = part(split);
-      row.raise_top(other.top);
-      const Floats share = power_of_two<Narrow>(splat<Floats>(other.top - row.top));
-      row.weights += other.weights * share;
-      for (int d = 0; d < row.value_size; d += Narrow::kLanes) {
-        store(row.output() + d, load<Floats>(row.output() + d) + load<Floats>(other.output() + d) * share);
+
+    for (int head = 0; head < heads_; ++head) begin(block_of(scratch, head, rows_), head, 0, rows_);
+    for (int i = 0; i < count; ++i) {
+      TileScales* scales = scratch.scales + i * heads_;
+      for (int head = 0; head < heads_; ++head) {
+        const Cells cells = i + 1 < count ? cells_of(keys_, tiles[i], head, keys_, tiles[i + 1])
+                                          : cells_of(keys_, tiles[i], head, values_, tiles[0]);
+        Staging<Isa>::keys(cells, shape_.key_size, staged_keys(scratch, 0), scales[head]);
+        block_of(scratch, head, rows_)
+            .score(tiles[i], staged_keys(scratch, 0), scales[head], scores_of(scratch, i * heads_ + head),
+                   rest_of_share(cells));
       }
     }
-    if (const ggml_tensor* sinks = node_->src[4]) {
-      Floats sink = splat<Floats>(-__builtin_inff());
-      sink[0] = static_cast<const float*>(sinks->data)[head] * kLog2E;
-      float scores[Narrow::kLanes];
-      store(scores, sink);
-      row.weigh<Narrow, Narrow::kLanes>(scores);
+#pragma omp barrier
+#pragma omp for schedule(static)
+    for (int head = 0; head < heads_; ++head) gather(head, &Block::raise_tops);
+
+    for (int head = 0; head < heads_; ++head)
+      block_of(scratch, head, rows_).fix_grids(block_of(gathered, head, rows_));
+    for (int i = 0; i < count; ++i) {
+      for (int head = 0; head < heads_; ++head) {
+        const TileScales& scales = scratch.scales[i * heads_ + head];
+        const Cells cells = cells_of(values_, tiles[i], head, values_, tiles[lesser(i + 1, count - 1)]);
+        Staging<Isa>::values(cells, shape_.value_size, staged_values(scratch, 0));
+        block_of(scratch, head, rows_)
+            .weigh(tiles[i], staged_values(scratch, 0), scales, scores_of(scratch, i * heads_ + head),
+                   rest_of_share(cells));
+      }
     }
-    const float total = across(row.weights, kAdd)[0], inverse = total == 0 ? 0 : 1 / total;
-    auto* result = reinterpret_cast<float*>(static_cast<char*>(node_->data) + head * node_->nb[1] +
-                                            token * node_->nb[2]);
-    for (int d = 0; d < row.value_size; d += Narrow::kLanes)
-      store(result + d, load<Floats>(row.output() + d) * inverse);
+#pragma omp barrier
+#pragma omp for schedule(static) nowait
+    for (int head = 0; head < heads_; ++head) {
+      gather(head, &Block::add_sums);
+      finish(block_of(gathered, head, rows_), head, 0, rows_);
+    }
   }
 
   ggml_tensor* const node_;
-  const Cache keys_, values_;
-  const int threads_, tokens_, heads_, group_, tiles_;
-  const int task_tokens_, task_heads_, parts_;
-  const size_t row_bytes_, task_bytes_;
-  int splits_ = 1;
+  Cache keys_, values_;  // rounded: the node's own, or copies
+
+  const Params params_;
+  const int threads_, heads_, group_, rows_, tiles_;
+  const typename Block::Shape shape_;
+  const bool has_many_rows_;
+  const size_t tile_bytes_;
+  size_t thread_bytes_ = 0;
+  Sight* sights_ = nullptr;                   // by token, then tile
+  Half (*last_masks_)[kTileCells] = nullptr;  // each token's, filled out to a whole tile
+  char* scratches_ = nullptr;
 };
 
 template <class Isa>
-void attend(ggml_tensor* node, Workspace& workspace) {
-  Attention<Isa>(node, workspace.threads).run(workspace);
+void attend(ggml_tensor* node, const CacheState& state, Workspace& workspace) {
+  Attention<Isa>(node, workspace.threads).run(state, workspace);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <type_traits>
 
 #include "../attention/attention.h"
+#include "../layers/layers.h"
 #include "../product/product.h"
 
 namespace llamaloop::kernels {
@@ -8,12 +9,6 @@ namespace {
 
 using Words = Narrow::Words;
 using Ints = Narrow::Ints;
-
-// Stops the compiler from regrouping a chain of additions, which spills every product to the stack.
-ALWAYS_INLINE Ints in_order(__m256i sum) {
-  asm volatile("" : "+x"(sum));
-  return Ints(sum);
-}
 
 ALWAYS_INLINE __m256i dot2(Ints a, Ints b) { return _mm256_madd_epi16(__m256i(a), __m256i(b)); }
 
@@ -28,7 +23,7 @@ struct ByteDot : ByteInputs {
     return (first & 0xffff) | second << 16;
   }
   static ALWAYS_INLINE Ints add(Ints dots, Line line, Input input) {
-    return in_order(
+    return Narrow::in_order(
         _mm256_add_epi16(__m256i(dots), _mm256_maddubs_epi16(__m256i(line), _mm256_set1_epi32(input))));
   }
 
@@ -41,7 +36,7 @@ struct ByteDot : ByteInputs {
   }
   static ALWAYS_INLINE Sum unscaled(Ints dots) { return Ints(dot2(dots, splat<Ints>(0x00010001))); }
   static ALWAYS_INLINE Sum add_scaled(Sum sum, Ints dots, Sum scale) {
-    return in_order(_mm256_add_epi32(__m256i(sum), dot2(dots, scale)));
+    return Narrow::dot2(sum, Words(dots), Words(scale));
   }
 };
 
@@ -66,8 +61,8 @@ struct WordDot {
   }
   static ALWAYS_INLINE int32_t start(uint32_t first, uint32_t second) { return first + second; }
   static ALWAYS_INLINE Ints add(Ints dots, const Line& line, const Input& input) {
-    dots = in_order(_mm256_add_epi32(__m256i(dots), dot2(line.even, splat<Ints>(input.even))));
-    return in_order(_mm256_add_epi32(__m256i(dots), dot2(line.odd, splat<Ints>(input.odd))));
+    dots = Narrow::dot2(dots, Words(line.even), Words(splat<Ints>(input.even)));
+    return Narrow::dot2(dots, Words(line.odd), Words(splat<Ints>(input.odd)));
   }
   template <bool kSigned>
   static ALWAYS_INLINE Sum scale(Words bytes, int which) {
@@ -86,7 +81,7 @@ struct WordDot {
   static ALWAYS_INLINE Ints add_crossed(Ints dots, const Line& line, const Input& input) {
     const __m256i first = _mm256_add_epi16(__m256i(line.even), _mm256_set1_epi32(input.odd));
     const __m256i second = _mm256_add_epi16(__m256i(line.odd), _mm256_set1_epi32(input.even));
-    return in_order(_mm256_add_epi32(__m256i(dots), _mm256_madd_epi16(first, second)));
+    return Narrow::dot2(dots, Words(first), Words(second));
   }
   static ALWAYS_INLINE Ints surplus(const Line& line) { return Ints(dot2(line.even, line.odd)); }
   static ALWAYS_INLINE uint32_t surplus(const Input (&inputs)[8]) {
@@ -99,7 +94,7 @@ struct WordDot {
 };
 
 struct Avx2 : Narrow {
-  static constexpr int kTileTokens = 4, kTileQueries = 6;
+  static constexpr int kTileTokens = 4, kTileQueries = 4;
   static constexpr int kStagedTileTokens = 4, kLeastStagedTokens = 16, kSpanBytes = 512 << 10;
   static constexpr bool kStreamsPastL2 = true;  // 7% to 10% faster for one token on Zen
 
@@ -109,8 +104,13 @@ struct Avx2 : Narrow {
 
 }  // namespace
 
-void attend_avx2(ggml_tensor* node, Workspace& workspace) { attend<Avx2>(node, workspace); }
+void attend_avx2(ggml_tensor* node, const CacheState& state, Workspace& workspace) {
+  attend<Avx2>(node, state, workspace);
+}
 
-const InstructionSet kAvx2{"avx2", kPanelVectors * Avx2::kLanes, multiply<Avx2>, attend_avx2};
+void compute_layer_avx2(ggml_tensor* node, Workspace& workspace) { compute_layer<Avx2>(node, workspace); }
+
+const InstructionSet kAvx2{"avx2", kPanelVectors * Avx2::kLanes, multiply<Avx2>, attend_avx2,
+                           compute_layer_avx2};
 
 }  // namespace llamaloop::kernels

@@ -1,4 +1,5 @@
 #include "../attention/attention.h"
+#include "../layers/layers.h"
 #include "../product/product.h"
 #include "vnni_dot.h"
 
@@ -24,6 +25,17 @@ struct Avx512Vnni : Vectors<16> {
 #endif
   }
 
+  static ALWAYS_INLINE Ints dot2(Ints sums, Words a, Words b) {
+#ifdef __AVX512VNNI__
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+#else
+    return Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
+#endif
+  }
+
+  static ALWAYS_INLINE Floats fused(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
+
   template <int kBytes>
   static ALWAYS_INLINE Words widened(const void* from) {
     if constexpr (kBytes == 1) return Words(_mm512_maskz_cvtepu8_epi32(0xffff, load<__m128i>(from)));
@@ -43,14 +55,14 @@ struct Avx512Vnni : Vectors<16> {
   }
 };
 
-void attend_any_head(ggml_tensor* node, Workspace& workspace) {
-  const bool fills_vectors = node->src[2]->ne[0] % (2 * Avx512Vnni::kLanes) == 0;
-  (fills_vectors ? attend<Avx512Vnni> : attend_avx2)(node, workspace);
+void attend_any_head(ggml_tensor* node, const CacheState& state, Workspace& workspace) {
+  const bool fills_vectors = (node->src[1]->ne[0] | node->src[2]->ne[0]) % (2 * Avx512Vnni::kLanes) == 0;
+  (fills_vectors ? attend<Avx512Vnni> : attend_avx2)(node, state, workspace);
 }
 
 }  // namespace
 
 const InstructionSet kAvx512Vnni{"avx512-vnni", kPanelVectors * Avx512Vnni::kLanes, multiply<Avx512Vnni>,
-                                 attend_any_head};
+                                 attend_any_head, compute_layer<Avx512Vnni>};
 
 }  // namespace llamaloop::kernels

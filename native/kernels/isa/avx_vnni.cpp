@@ -19,6 +19,7 @@ struct AvxVnni : Narrow {
 
 }  // namespace
 
-const InstructionSet kAvxVnni{"avx-vnni", kPanelVectors * AvxVnni::kLanes, multiply<AvxVnni>, attend_avx2};
+const InstructionSet kAvxVnni{"avx-vnni", kPanelVectors * AvxVnni::kLanes, multiply<AvxVnni>, attend_avx2,
+                              compute_layer_avx2};
 
 }  // namespace llamaloop::kernels

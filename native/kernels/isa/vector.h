@@ -1,7 +1,7 @@
 // Vector types, and the operations that the compiler can write for any width.
 //
-// This header and those of product/ and attention/ are compiled once for each instruction set. They keep
-// everything in an unnamed namespace, and instantiate no function of the standard library, so that no
+// This header and those of product/, attention/ and layers/ are compiled once for each instruction set. They
+// keep everything in an unnamed namespace, and instantiate no function of the standard library, so that no
 // code crosses from one set to another at link time.
 #pragma once
 
@@ -10,6 +10,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
+
+#include "ggml.h"
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 // Marks loops whose indices must be constants, for arrays to stay in registers and shifts to be immediate.
@@ -50,6 +53,12 @@ ALWAYS_INLINE Vector load(const void* from) {
 template <class Vector>
 ALWAYS_INLINE void store(void* to, Vector vector) {
   std::memcpy(to, &vector, sizeof vector);
+}
+
+template <class Element>
+ALWAYS_INLINE Element* row_of(const ggml_tensor* tensor, int64_t i1, int64_t i2 = 0, int64_t i3 = 0) {
+  return reinterpret_cast<Element*>(static_cast<char*>(tensor->data) + i1 * tensor->nb[1] +
+                                    i2 * tensor->nb[2] + i3 * tensor->nb[3]);
 }
 
 template <class Vector, class Element>
@@ -93,6 +102,19 @@ struct Narrow : Vectors<8> {
     return _mm256_cvtph_ps(loaded);
   }
 
+  static ALWAYS_INLINE Floats fused(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
+
+  // Stops the compiler from regrouping a chain of additions, which spills every product to the stack.
+  static ALWAYS_INLINE Ints in_order(__m256i sum) {
+    asm volatile("" : "+x"(sum));
+    return Ints(sum);
+  }
+
+  // Adds the two products of each lane's 16-bit halves.
+  static ALWAYS_INLINE Ints dot2(Ints sums, Words a, Words b) {
+    return in_order(_mm256_add_epi32(__m256i(sums), _mm256_madd_epi16(__m256i(a), __m256i(b))));
+  }
+
   // One unsigned integer of `kBytes` into each lane.
   template <int kBytes>
   static ALWAYS_INLINE Words widened(const void* from) {
@@ -104,6 +126,21 @@ struct Narrow : Vectors<8> {
     return Words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(indices)));
   }
 };
+
+template <class Isa>
+ALWAYS_INLINE typename Isa::Floats floats_at(const float* from) {
+  return load<typename Isa::Floats>(from);
+}
+
+template <class Isa>
+ALWAYS_INLINE typename Isa::Floats floats_at(const Half* from) {
+  return Isa::from_halves(from);
+}
+
+template <class Isa>
+ALWAYS_INLINE typename Isa::Floats floats_at(const ggml_bf16_t* from) {
+  return typename Isa::Floats(Isa::template widened<2>(from) << 16);
+}
 
 // Combines the lanes of a vector with `combine`, leaving the result in all of them.
 template <class Combine>
@@ -131,6 +168,59 @@ ALWAYS_INLINE float greatest_lane(Floats lanes) {
 }
 
 constexpr auto kAdd = [](Narrow::Floats a, Narrow::Floats b) { return a + b; };
+
+template <int kFirst, class Vector, int... kLane>
+ALWAYS_INLINE Vector every_other(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (2 * kLane + kFirst)...);
+#else
+  return __builtin_shuffle(a, b, typename Vectors<sizeof...(kLane)>::Words{(2 * kLane + kFirst)...});
+#endif
+}
+
+// Every second lane of `a` and then of `b`, starting at `kFirst`.
+template <int kFirst, class Vector>
+ALWAYS_INLINE Vector every_other(Vector a, Vector b) {
+  return every_other<kFirst>(a, b, std::make_integer_sequence<int, sizeof a / 4>());
+}
+
+template <class Vector, int kLanes>
+ALWAYS_INLINE void transpose(Vector (&vectors)[kLanes]) {
+  UNROLLED for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    Vector dealt[kLanes];
+    UNROLLED for (int i = 0; i < kLanes / 2; ++i) {
+      dealt[i] = every_other<0>(vectors[2 * i], vectors[2 * i + 1]);
+      dealt[i + kLanes / 2] = every_other<1>(vectors[2 * i], vectors[2 * i + 1]);
+    }
+    UNROLLED for (int i = 0; i < kLanes; ++i) vectors[i] = dealt[i];
+  }
+}
+
+// Keeps the compiler from fusing the product that made `value` with a later sum in only some places.
+template <class Floats>
+ALWAYS_INLINE Floats unfused(Floats value) {
+#ifndef __AVX512F__
+  if constexpr (sizeof value > sizeof(__m256)) {
+    asm("" : "+m"(value));
+  } else
+#endif
+    asm("" : "+v"(value));
+  return value;
+}
+
+constexpr float kLog2E = 1.44269504f;
+// Adding it leaves the nearest integer in the low bits.
+constexpr float kRounder = 0x1.8p23f;
+
+// 2 to the power of x, for x up to 0, within 3e-6. Tiny results are zero, because subnormals are slow.
+template <class Isa>
+ALWAYS_INLINE typename Isa::Floats power_of_two(typename Isa::Floats x) {
+  using Floats = typename Isa::Floats;
+  using Words = typename Isa::Words;
+  const Floats shifted = x + kRounder, f = x - (shifted - kRounder);
+  const Floats power = 1.f + f * (0.69312419f + f * (0.24024099f + f * (0.05590642f + f * 0.00958285f)));
+  return x < -64.f ? Floats{} : Floats(Words(power) + (Words(shifted) << 23));
+}
 
 }  // namespace
 }  // namespace llamaloop::kernels

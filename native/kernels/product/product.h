@@ -4,6 +4,7 @@
 #include <omp.h>
 
 #include "../instruction_set.h"
+#include "float_product.h"
 #include "runs.h"
 #include "tile.h"
 
@@ -33,6 +34,7 @@ class Product {
                     Isa::kStagedTileTokens, memory);
     inputs_ = reinterpret_cast<Input*>(memory + run_bytes);
     const int64_t sources = ggml_nrows(node_->src[1]);
+    alignas(kCacheLine) int64_t dealt = 0;
 
 #pragma omp parallel num_threads(workspace.threads)
     {
@@ -45,10 +47,14 @@ class Product {
         quantize(runs, i / parts, runs.uses / sources, blocks_ * (i % parts) / parts,
                  blocks_ * (i % parts + 1) / parts);
       }
-      // Long stretches of panels keep prefetches useful; the shrinking tail evens out unequal cores.
-#pragma omp for schedule(guided) nowait
-      for (int64_t i = 0; i < runs.count * panels_; ++i)
-        multiply_panel(runs, runs.runs[i / panels_], i % panels_, staged);
+      // Long stretches of panels keep prefetches useful. They shrink, to even out unequal cores and experts.
+      const int64_t end = runs.count * panels_;
+      for (int64_t next = __atomic_load_n(&dealt, __ATOMIC_RELAXED); next < end;) {
+        const int64_t length = (end - next) / (3 * workspace.threads) + 1;
+        const int64_t first = __atomic_fetch_add(&dealt, length, __ATOMIC_RELAXED);
+        for (next = first; next < lesser(end, first + length); ++next)
+          multiply_panel(runs, runs.runs[next / panels_], next % panels_, staged);
+      }
     }
   }
 
@@ -125,6 +131,9 @@ class Product {
 
 template <class Isa>
 void multiply(ggml_tensor* node, Workspace& workspace) {
+  if (node->src[0]->type == GGML_TYPE_F32) return FloatProduct<Isa, float>(node).run(workspace);
+  if (node->src[0]->type == GGML_TYPE_F16) return FloatProduct<Isa, Half>(node).run(workspace);
+  if (node->src[0]->type == GGML_TYPE_BF16) return FloatProduct<Isa, ggml_bf16_t>(node).run(workspace);
   with_format(node->src[0]->type, [&](auto format) { Product<Isa, decltype(format)>(node).run(workspace); });
 }
 

@@ -15,7 +15,7 @@ add_library(kernels-random-model STATIC random_model.cpp)
 target_include_directories(kernels-random-model PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(kernels-random-model PUBLIC kernels)
 
-add_executable(kernel-test product_test.cpp attention_test.cpp model_test.cpp pages_test.cpp harness.cpp)
+add_executable(kernel-test product_test.cpp attention_test.cpp layers_test.cpp model_test.cpp pages_test.cpp harness.cpp)
 target_compile_options(kernel-test PRIVATE -O1)
 target_link_libraries(kernel-test PRIVATE kernels kernels-emulated kernels-random-model GTest::gtest_main)
 add_test(NAME kernels COMMAND kernel-test)

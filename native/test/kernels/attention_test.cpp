@@ -1,12 +1,15 @@
+#include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numeric>
 
 #include "harness.h"
 
 namespace llamaloop::kernels {
 namespace {
 
-constexpr double kTolerance = 2e-5;
+// Values are rounded to ten bits and a sign.
+constexpr double kTolerance = 2e-3;
 
 struct Shape {
   int tokens, cells, key_heads, group, key_size = 64, value_size = key_size;
@@ -97,7 +100,7 @@ TEST_P(Attention, MatchesGgmlWhenCutIntoManyTasks) {
 
 TEST_P(Attention, MatchesGgmlForEachHeadSize) {
   for (const auto& [keys, values] :
-       {std::pair{80, 80}, {96, 96}, {128, 128}, {256, 256}, {192, 128}, {48, 64}}) {
+       {std::pair{80, 80}, {96, 96}, {128, 128}, {256, 256}, {512, 512}, {192, 128}, {48, 64}}) {
     for (int tokens : {1, 2, 9}) {
       const Shape shape{tokens, 128, 2, 2, keys, values};
       expect_match(operands(shape, causal(shape)));
@@ -126,7 +129,7 @@ TEST_P(Attention, MatchesGgmlOnExtremeValues) {
     expect_match(operands(shape, causal(shape), 1e-20f));
     Operands large = operands(shape, causal(shape), 300);
     for (float& value : large.values) value = std::copysign(65504.f, value);
-    expect_match(large, 1e-3);  // scores in the hundreds keep only four decimals
+    expect_match(large, 2e-2);  // scores in the hundreds keep only two decimals
   }
 }
 
@@ -138,6 +141,54 @@ TEST_P(Attention, MatchesGgmlWithSinks) {
   }
 }
 
+TEST_P(Attention, MatchesGgmlUnderASoftCap) {
+  const Shape shape{9, 256, 2, 2};
+  const Operands given = operands(shape, causal(shape), 8);
+  EXPECT_LT(relative_error(on_kernels(node(given, GGML_TYPE_F16, 0, 5), 2),
+                           on_ggml(node(given, GGML_TYPE_F32, 0, 5))),
+            kTolerance);
+}
+
+// One cell has most of the weight. Each of the others has less than the grid's step, and they all lean one
+// way.
+TEST_P(Attention, KeepsTheWeightOfManySmallCells) {
+  const Shape shape{1, 16384, 1, 1};
+  Operands given = operands(shape, [](int, int cell) { return cell == 0 ? 12.f : 0.f; }, 0.5f);
+  for (size_t i = 64; i < given.values.size(); ++i) given.values[i] = 2;
+  expect_match(given, 1e-2);
+}
+
+TEST_P(Attention, GivesTheSameBitsInAnyBatchOnAnyThreadsWhereverTheCellsLie) {
+  for (const Shape& shape : {Shape{41, 300, 2, 3}, {70, 200, 3, 1, 128}}) {
+    const Operands given = operands(shape, causal(shape));
+    const std::vector<float> all = on_kernels(node(given, GGML_TYPE_F16), 2);
+    const size_t width = shape.key_heads * shape.group * shape.key_size,
+                 cell_size = shape.key_heads * shape.key_size;
+    for (const int tokens : {1, 2, 7, 35}) {
+      // The last tokens alone, in a larger cache among other sequences' cells.
+      Shape moved_shape = shape;
+      moved_shape.tokens = tokens, moved_shape.cells = 2 * shape.cells;
+      Operands moved = operands(moved_shape, [](int, int) { return seen_if(false); });
+      moved.queries.assign(given.queries.end() - tokens * width, given.queries.end());
+      std::vector<int> places(moved_shape.cells);
+      std::iota(places.begin(), places.end(), 0);
+      std::shuffle(places.begin(), places.end(), random_);
+      for (int cell = 0; cell < shape.cells; ++cell) {
+        for (auto cache : {&Operands::keys, &Operands::values})
+          std::copy_n(&(given.*cache)[cell * cell_size], cell_size,
+                      &(moved.*cache)[places[cell] * cell_size]);
+        for (int token = 0; token < tokens; ++token)
+          moved.mask[token * moved_shape.cells + places[cell]] =
+              causal(shape)(shape.tokens - tokens + token, cell);
+      }
+      for (const int threads : {1, 7})
+        EXPECT_TRUE(on_kernels(node(moved, GGML_TYPE_F16), threads) ==
+                    std::vector(all.end() - tokens * width, all.end()))
+            << tokens << " tokens, " << threads << " threads";
+    }
+  }
+}
+
 TEST_P(Attention, IgnoresWhateverHiddenCellsHold) {
   const int hidden = 77, cell_size = 2 * 64;
   Operands given = operands({8, 128, 2, 2}, [](int, int cell) { return seen_if(cell != hidden); });
@@ -146,7 +197,7 @@ TEST_P(Attention, IgnoresWhateverHiddenCellsHold) {
     for (float poison : {INFINITY, NAN}) {
       Operands poisoned = given;
       (poisoned.*cache)[(hidden + 1) * cell_size - 1] = poison;
-      EXPECT_LT(relative_error(on_kernels(node(poisoned, GGML_TYPE_F16), 2), clean), kTolerance);
+      EXPECT_EQ(on_kernels(node(poisoned, GGML_TYPE_F16), 2), clean);
     }
   }
 }
@@ -154,9 +205,8 @@ TEST_P(Attention, IgnoresWhateverHiddenCellsHold) {
 TEST_P(Attention, DeclinesWhatItDoesNotImplement) {
   const Shape plain{2, 64, 1, 1}, odd_head{2, 64, 1, 1, 72};
   const Operands given = operands(plain, causal(plain));
-  for (ggml_tensor* other :
-       {node(given, GGML_TYPE_F32), node(given, GGML_TYPE_F16, 8), node(given, GGML_TYPE_F16, 0, 50),
-        node(operands(odd_head, causal(odd_head)), GGML_TYPE_F16)}) {
+  for (ggml_tensor* other : {node(given, GGML_TYPE_F32), node(given, GGML_TYPE_F16, 8),
+                             node(operands(odd_head, causal(odd_head)), GGML_TYPE_F16)}) {
     EXPECT_FALSE(ggml_backend_dev_supports_op(device(), other));
   }
 }

@@ -81,8 +81,8 @@ ggml_tensor* KernelTest::in_packed(ggml_tensor* tensor, const void* data) {
 
 ggml_tensor* KernelTest::from_floats(ggml_tensor* tensor, const std::vector<float>& values) {
   if (tensor->type == GGML_TYPE_F32) return in_host(tensor, values.data());
-  std::vector<ggml_fp16_t> halves(values.size());
-  ggml_fp32_to_fp16_row(values.data(), halves.data(), values.size());
+  std::vector<uint16_t> halves(values.size());
+  ggml_get_type_traits(tensor->type)->from_float_ref(values.data(), halves.data(), values.size());
   return in_host(tensor, halves.data());
 }
 

@@ -149,6 +149,24 @@ TEST_P(Product, MatchesGgmlOnExperts) {
   }
 }
 
+TEST_P(Product, MultipliesFloatsTheSameInAnyBatch) {
+  const int columns = 208, rows = 7;
+  for (const ggml_type type : {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16}) {
+    ggml_tensor* matrix =
+        from_floats(ggml_new_tensor_2d(context(), type, columns, rows), normal(columns * rows));
+    ggml_backend_buffer_set_usage(matrix->buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    const std::vector<float> values = normal(columns * 1000);
+    const std::vector<float> all = multiply({matrix, matrix, {}}, inputs(columns, values));
+    // ggml rounds the inputs to the type of the weights, and BF16 has eight bits.
+    EXPECT_LT(error({matrix, matrix, {}}, inputs(columns, values)),
+              type == GGML_TYPE_BF16 ? 2e-3 : kTolerance);
+    for (const int tokens : {1, 2, 3, 5, 9}) {
+      EXPECT_EQ(multiply({matrix, matrix, {}}, inputs(columns, {&values[0], &values[columns * tokens]}), 3),
+                std::vector(&all[0], &all[rows * tokens]));
+    }
+  }
+}
+
 TEST_P(Product, ReadsStridedInputsOfFourDimensions) {
   ggml_tensor* whole =
       from_floats(ggml_new_tensor_4d(context(), GGML_TYPE_F32, 300, 3, 4, 2), normal(300 * 24));

@@ -24,6 +24,18 @@ __attribute__((noinline)) Vector emulate_dpbusd(Vector sums, Vector unsigned_byt
   return floats;
 }
 
+[[maybe_unused]] __attribute__((noinline)) __m512i emulate_dpwssd(__m512i sums, __m512i a, __m512i b) {
+  for (int i = 0; i < 32; ++i)
+    reinterpret_cast<uint32_t*>(&sums)[i / 2] +=
+        reinterpret_cast<int16_t*>(&a)[i] * reinterpret_cast<int16_t*>(&b)[i];
+  return sums;
+}
+
+[[maybe_unused]] __attribute__((noinline)) __m512 emulate_fmadd(__m512 a, __m512 b, __m512 sums) {
+  for (int i = 0; i < 16; ++i) sums[i] = __builtin_fmaf(a[i], b[i], sums[i]);
+  return sums;
+}
+
 template <class Element, class Vector>
 __attribute__((noinline)) __m512i emulate_widening(uint16_t mask, Vector narrow) {
   __m512i wide{};
@@ -49,6 +61,8 @@ __attribute__((noinline)) __m512i emulate_widening(uint16_t mask, Vector narrow)
 
 #define _mm512_maskz_cvtepu8_epi32 emulate_widening<uint8_t>
 #define _mm512_maskz_cvtepu16_epi32 emulate_widening<uint16_t>
+#define _mm512_dpwssd_epi32 emulate_dpwssd
+#define _mm512_fmadd_ps emulate_fmadd
 #define _mm512_shuffle_epi8 emulate_shuffle
 
 #define kAvxVnni kEmulatedAvxVnni
