@@ -108,13 +108,13 @@ bool Eviction::keep_cells(Tier& tier, int slot, const Chain& chain, size_t end) 
                                          [&] { return memory.save_cells(slot, block_start(end - 1), end); });
 }
 
-// The one for the next turn, and the one for the last turn over again.
+// The one for the next turn, and the one for the last turn over again, which is the first to go.
 void Eviction::keep_checkpoints(Tier& tier, int index, const Chain& chain) {
   const Slot& slot = pool_[index];
   const size_t size = slot.tokens.size();
   if (slot.newest.state) {
-    tier.keep(chain.block(Block::Kind::kCheckpoint, slot.newest.length), slot.last_used,
-              [&] { return slot.newest.state; });
+    tier.keep(chain.block(Block::Kind::kCheckpoint, slot.newest.length),
+              slot.last_used - std::chrono::milliseconds(1), [&] { return slot.newest.state; });
   }
   if (slot.is_whole && pool_.memory().needs_checkpoints()) {
     tier.keep(chain.block(Block::Kind::kCheckpoint, size), slot.last_used,
