@@ -14,6 +14,7 @@ export function resolveSampling(
   const stranger = given.logitBias?.find(({ token }) => !(token >= 0 && token < size));
   if (stranger)
     throw invalidField("logit_bias", `the token ${stranger.token} is outside the vocabulary of ${size}`);
+  const seed = given.seed === -1 ? undefined : given.seed;
   const repeatWindow = given.repeatWindow ?? 64;
   return {
     temperature: given.temperature ?? advised("temp", 0.7),
@@ -27,6 +28,7 @@ export function resolveSampling(
     presencePenalty: given.presencePenalty ?? 0,
     frequencyPenalty: given.frequencyPenalty ?? 0,
     logitBias: given.logitBias ?? [],
-    seed: given.seed === undefined || given.seed === -1 ? randomInt(2 ** 47) : given.seed,
+    seed: seed ?? randomInt(2 ** 47),
+    isSeeded: seed !== undefined,
   };
 }

@@ -50,6 +50,8 @@ export interface Sampling {
   frequencyPenalty: number;
   logitBias: { token: number; bias: number }[];
   seed: number;
+  /** The client chose the seed. */
+  isSeeded: boolean;
 }
 
 declare const compiled: unique symbol;

@@ -116,7 +116,7 @@ export class Engine {
   ) {
     this.vocabulary = new Vocabulary(facts);
     this.levers = leversOf(options);
-    this.#identity = `${fingerprint} llama.cpp ${runtime.llamaCpp} f16 kernels:${runtime.kernels} gpu:${facts.gpuLayers > 0}`;
+    this.#identity = `${fingerprint} llama.cpp ${runtime.llamaCpp} cells:${runtime.kernels ? `int16-${runtime.kernels}` : "f16"} gpu:${facts.gpuLayers > 0}`;
   }
 
   /** Loads off the event loop. Call `start` next. */

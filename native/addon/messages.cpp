@@ -17,6 +17,7 @@ Sampling sampling_from(const Napi::Object& from) {
   sampling.presence_penalty = number<float>(from, "presencePenalty");
   sampling.frequency_penalty = number<float>(from, "frequencyPenalty");
   sampling.seed = number<uint64_t>(from, "seed");
+  sampling.is_seeded = flag(from, "isSeeded");
   sampling.logit_bias = list(from.Get("logitBias"), [](const Napi::Value& entry) {
     const auto pair = entry.As<Napi::Object>();
     return std::pair(number<Token>(pair, "token"), number<float>(pair, "bias"));

@@ -54,9 +54,12 @@ double Batch::run(const Model& model) {
   std::optional<CpuTurn> turn;
   if (model.gpu_layers == 0) turn.emplace();
   const auto start = Clock::now();
+  const int threads = model.free_cores.begin_batch(start);
+  llama_set_n_threads(model.context(), threads, threads);
   if (llama_decode(model.context(), batch_) != 0)
     throw std::runtime_error("decoding failed: " + take_logged_error());
   llama_synchronize(model.context());
+  model.free_cores.end_batch(Clock::now());
   return milliseconds_since(start);
 }
 

@@ -35,7 +35,8 @@ MemoryKind memory_of(const llama_model* weights) {
 
 }  // namespace
 
-Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress) {
+Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress)
+    : free_cores(options.threads) {
   footprint = read_footprint(options.path);
   kind = footprint.kind;
   const Fit fit =
@@ -43,6 +44,7 @@ Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress
   context_tokens = fit.context;
   pool_tokens = std::max(fit.context, options.pool);
   gpu_layers = fit.gpu_layers;
+  is_exact = gpu_layers == 0 && kernels::are_exact();
 
   ggml_backend_dev_t no_devices[] = {nullptr};
   llama_model_params load = llama_model_default_params();

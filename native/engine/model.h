@@ -5,6 +5,7 @@
 #include <string>
 
 #include "engine/fit.h"
+#include "engine/free_cores.h"
 #include "engine/types.h"
 #include "llama.h"
 
@@ -44,6 +45,8 @@ class Model {
   int slots = 0;  // sequences in the cache at once; id `slots` itself is scratch space
   int gpu_layers = 0;
   MemoryKind memory = MemoryKind::kFullAttention;
+  bool is_exact = false;  // a token's logits are the same in any batch
+  mutable FreeCores free_cores;
 
  private:
   void make_context(int threads);

@@ -20,6 +20,7 @@ struct Sampling {
   std::vector<std::pair<Token, float>> logit_bias;
   Tokens avoided_first;  // the first token is one of these only if the grammar allows no other
   uint64_t seed = 0;
+  bool is_seeded = false;  // the client chose the seed, and so expects the reply to repeat
 };
 
 struct ScoredToken {

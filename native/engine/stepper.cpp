@@ -150,6 +150,12 @@ void Stepper::append_forced_tokens(Sequence& sequence) {
   }
 }
 
+// Where logits depend on the batch, a seeded request that runs alone repeats only if no timing shapes its
+// batches.
+bool Stepper::keeps_fixed_batches() const {
+  return !model_.is_exact && sequences_.size() == 1 && sequences_.front().request.sampling.is_seeded;
+}
+
 Demand Stepper::demand_of(Share& share) {
   Sequence& sequence = *share.sequence;
   Demand demand{cache_.tokens_until_checkpoint(sequence), sequence.was_prefilled, {}};
@@ -159,7 +165,7 @@ Demand Stepper::demand_of(Share& share) {
     return demand;
   if (levers_.forced_tokens && sequence.request.top_logprobs >= 0) sequence.draft = sequence.forced_tokens();
   const bool is_forced = !sequence.draft.empty();
-  if (!is_forced && levers_.drafts) {
+  if (!is_forced && levers_.drafts && !keeps_fixed_batches()) {
     share.guess = drafter_.guess(sequence);
     sequence.draft = share.guess.tokens;
   }
@@ -187,7 +193,8 @@ std::vector<Stepper::Share> Stepper::plan() {
     const bool has_streams =
         std::any_of(demands.begin(), demands.end(), [](auto& d) { return d.is_streaming; });
     const std::vector<Grant> grants =
-        plan_step(demands, {Model::kBatchTokens, Model::kLogitRows, cost_.prefill_budget(has_streams),
+        plan_step(demands, {Model::kBatchTokens, Model::kLogitRows,
+                            keeps_fixed_batches() ? Model::kBatchTokens : cost_.prefill_budget(has_streams),
                             cost_.extra_token_share()});
     size_t cells = 0;
     for (size_t i = 0; i < shares.size(); i++) {

@@ -56,6 +56,7 @@ class Stepper {
   Sequence* find(RequestId id);
   std::vector<Sequence*> waiting_in_fair_order();
   bool admit_waiting();
+  bool keeps_fixed_batches() const;
   Demand demand_of(Share& share);
   std::vector<Share> plan();
   void decode(std::vector<Share>& shares);

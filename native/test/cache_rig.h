@@ -40,8 +40,9 @@ class CacheTest : public testing::TestWithParam<std::string> {
   Rig reference{kNoLevers, GetParam(), 4096};
 };
 
-#define FOR_EVERY_KIND_OF_MEMORY(suite)                                                  \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("llama", "gemma3", "mamba", "lfm2"), \
+#define FOR_EVERY_KIND_OF_MEMORY(suite)                                                                    \
+  INSTANTIATE_TEST_SUITE_P(, suite,                                                                        \
+                           testing::Values("llama", "gemma3", "mamba", "lfm2", "qwen35", "llama_experts"), \
                            [](const auto& info) { return info.param; })
 
 }  // namespace llamaloop::test

@@ -10,10 +10,10 @@ class EveryKindOfMemory : public CacheTest {
 FOR_EVERY_KIND_OF_MEMORY(EveryKindOfMemory);
 
 TEST_P(EveryKindOfMemory, IsRecognised) {
-  const std::map<std::string, MemoryKind> kinds{{"llama", MemoryKind::kFullAttention},
-                                                {"gemma3", MemoryKind::kSlidingWindow},
-                                                {"mamba", MemoryKind::kWholeState},
-                                                {"lfm2", MemoryKind::kHybrid}};
+  const std::map<std::string, MemoryKind> kinds{
+      {"llama", MemoryKind::kFullAttention}, {"gemma3", MemoryKind::kSlidingWindow},
+      {"mamba", MemoryKind::kWholeState},    {"llama_experts", MemoryKind::kFullAttention},
+      {"lfm2", MemoryKind::kHybrid},         {"qwen35", MemoryKind::kHybrid}};
   EXPECT_EQ(rig.model.memory, kinds.at(GetParam()));
 }
 

@@ -8,6 +8,7 @@
 
 #include "engine/runtime.h"
 #include "engine/stepper.h"
+#include "kernels/kernels.h"
 #include "tiny_model.h"
 
 namespace llamaloop::test {
@@ -98,15 +99,17 @@ struct Rig {
   RequestId last_id = 0;
 };
 
-// The same logprobs within rounding. Greedy replies may part only where two tokens tie.
+// The same tokens and logprobs. Without our kernels, logprobs differ by rounding, and greedy replies may part
+// where two tokens tie.
 inline void expect_same_reply(const Update& actual, const Update& reference) {
-  constexpr float kRounding = 0.05f;
+  const float rounding = kernels::are_exact() ? 0 : 0.05f;
   ASSERT_EQ(actual.error, "");
   ASSERT_LE(actual.tokens.size(), reference.tokens.size());
   for (size_t i = 0; i < actual.tokens.size(); i++) {
-    ASSERT_NEAR(actual.logprobs[i].chosen, reference.logprobs[i].chosen, kRounding) << "at token " << i;
-    if (actual.tokens[i] != reference.tokens[i]) return;
-    ASSERT_NEAR(actual.logprobs[i].top[1].score, reference.logprobs[i].top[1].score, kRounding)
+    ASSERT_NEAR(actual.logprobs[i].chosen, reference.logprobs[i].chosen, rounding) << "at token " << i;
+    if (rounding > 0 && actual.tokens[i] != reference.tokens[i]) return;
+    ASSERT_EQ(actual.tokens[i], reference.tokens[i]);
+    ASSERT_NEAR(actual.logprobs[i].top[1].score, reference.logprobs[i].top[1].score, rounding)
         << "at token " << i;
   }
   if (actual.finish != Finish::kCancelled) {

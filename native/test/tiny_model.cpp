@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 #include <random>
 
 #include "import/gguf_writer.h"
@@ -10,7 +11,7 @@ namespace llamaloop::test {
 namespace {
 
 constexpr uint32_t kWidth = 128, kHeads = 2, kHeadSize = 64, kHidden = 128, kLayers = 2;
-constexpr uint32_t kInner = 2 * kWidth, kState = 8, kRank = 8, kConvolution = 3;
+constexpr uint32_t kInner = 2 * kWidth, kState = 8, kRank = 16, kConvolution = 3, kExperts = 4;
 
 // Byte-level BPE spells unprintable bytes with the code points from 256 on.
 std::vector<std::string> byte_tokens() {
@@ -30,7 +31,7 @@ class Weights {
   void add(const std::string& name, std::vector<int64_t> shape, float mean, float spread) {
     tensors.push_back({name, shape, "F32", file_, static_cast<uint64_t>(out_.tellp()), 0});
     std::uniform_real_distribution<float> value(mean - spread, mean + spread);
-    for (int64_t i = 0; i < shape[0] * (shape.size() > 1 ? shape[1] : 1); i++) {
+    for (int64_t i = 0; i < std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); i++) {
       const float weight = value(random_);
       out_.write(reinterpret_cast<const char*>(&weight), sizeof weight);
     }
@@ -61,7 +62,18 @@ void add_recurrent_layer(Weights& weights, const std::string& layer) {
   weights.matrix(layer + "ssm_out", kWidth, kInner);
 }
 
-void add_layer(Weights& weights, const std::string& architecture, uint32_t index, uint32_t heads) {
+void add_delta_net(Weights& weights, const std::string& layer) {
+  weights.matrix(layer + "attn_qkv", 3 * kWidth, kWidth);
+  weights.matrix(layer + "ssm_conv1d", 3 * kWidth, kConvolution);
+  weights.add(layer + "ssm_dt.bias", {kHeads}, 0, 0.1f);
+  weights.add(layer + "ssm_a", {kHeads}, -0.05f, 0.04f);
+  for (const char* name : {"ssm_beta", "ssm_alpha"}) weights.matrix(layer + name, kHeads, kWidth);
+  for (const char* name : {"attn_gate", "ssm_out"}) weights.matrix(layer + name, kWidth, kWidth);
+  weights.norm(layer + "ssm_norm", kHeadSize);
+}
+
+void add_layer(Weights& weights, const std::string& architecture, uint32_t index, uint32_t heads,
+               bool has_experts) {
   const std::string layer = "blk." + std::to_string(index) + ".";
   weights.norm(layer + "attn_norm");
   if (architecture == "mamba") return add_recurrent_layer(weights, layer);
@@ -69,9 +81,11 @@ void add_layer(Weights& weights, const std::string& architecture, uint32_t index
     weights.matrix(layer + "shortconv.conv", kWidth, kConvolution);
     weights.matrix(layer + "shortconv.in_proj", 3 * kWidth, kWidth);
     weights.matrix(layer + "shortconv.out_proj", kWidth, kWidth);
+  } else if (architecture == "qwen35" && index == 0) {
+    add_delta_net(weights, layer);
   } else {
-    for (const char* name : {"attn_q", "attn_k", "attn_v"})
-      weights.matrix(layer + name, heads * kHeadSize, kWidth);
+    weights.matrix(layer + "attn_q", (architecture == "qwen35" ? 2 : 1) * heads * kHeadSize, kWidth);
+    for (const char* name : {"attn_k", "attn_v"}) weights.matrix(layer + name, heads * kHeadSize, kWidth);
     weights.matrix(layer + "attn_output", kWidth, heads * kHeadSize);
     if (architecture != "llama") {
       for (const char* name : {"attn_q_norm", "attn_k_norm"}) weights.norm(layer + name, kHeadSize);
@@ -80,16 +94,21 @@ void add_layer(Weights& weights, const std::string& architecture, uint32_t index
   if (architecture == "gemma3") {
     for (const char* name : {"post_attention_norm", "post_ffw_norm"}) weights.norm(layer + name);
   }
-  weights.norm(layer + "ffn_norm");
-  for (const char* name : {"ffn_gate", "ffn_up", "ffn_down"}) weights.matrix(layer + name, kHidden, kWidth);
+  weights.norm(layer + (architecture == "qwen35" ? "post_attention_norm" : "ffn_norm"));
+  if (has_experts) weights.matrix(layer + "ffn_gate_inp", kExperts, kWidth);
+  for (const std::string name : {"ffn_gate", "ffn_up", "ffn_down"}) {
+    has_experts ? weights.add(layer + name + "_exps.weight", {kExperts, kHidden, kWidth}, 0, 0.2f)
+                : weights.matrix(layer + name, kHidden, kWidth);
+  }
 }
 
 }  // namespace
 
 void write_tiny_model(const std::string& path, const std::string& kind,
                       const std::vector<std::string>& markers) {
-  const bool is_wide = kind == "llama-wide";
-  const std::string architecture = is_wide ? "llama" : kind;
+  const bool is_wide = kind == "llama_wide", has_experts = kind == "llama_experts",
+             has_delta_net = kind.rfind("qwen35", 0) == 0;
+  const std::string architecture = kind.substr(0, kind.find('_'));
   const uint32_t heads = is_wide ? 128 : kHeads, layers = is_wide ? 32 : kLayers;
   std::vector<std::string> tokens = byte_tokens();
   tokens.insert(tokens.end(), {"<|im_end|>", "<|im_start|>", "ab", "abc"});
@@ -112,9 +131,9 @@ void write_tiny_model(const std::string& path, const std::string& kind,
       {own + "attention.layer_norm_rms_epsilon", 1e-5f},
       {own + "shortconv.l_cache", kConvolution},
       {own + "ssm.conv_kernel", kConvolution},
-      {own + "ssm.inner_size", kInner},
-      {own + "ssm.state_size", kState},
-      {own + "ssm.time_step_rank", kRank},
+      {own + "ssm.inner_size", has_delta_net ? kWidth : kInner},
+      {own + "ssm.state_size", has_delta_net ? kHeadSize : kState},
+      {own + "ssm.time_step_rank", has_delta_net ? kHeads : kRank},
       {"tokenizer.ggml.model", std::string("gpt2")},
       {"tokenizer.ggml.pre", std::string("gpt-2")},
       {"tokenizer.ggml.tokens", tokens},
@@ -129,6 +148,13 @@ void write_tiny_model(const std::string& path, const std::string& kind,
                    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}")},
   };
   if (is_hybrid) metadata.emplace_back(own + "attention.head_count_kv", std::vector<int32_t>{0, kHeads});
+  if (has_experts)
+    metadata.insert(metadata.end(), {{own + "expert_count", kExperts}, {own + "expert_used_count", 2u}});
+  if (has_delta_net) {
+    metadata.insert(metadata.end(), {{own + "ssm.group_count", kHeads},
+                                     {own + "full_attention_interval", 2u},
+                                     {own + "rope.dimension_sections", std::vector<int32_t>{11, 11, 10, 0}}});
+  }
   if (architecture == "gemma3") {
     metadata.emplace_back(own + "attention.sliding_window", 32u);
     metadata.emplace_back(own + "attention.sliding_window_pattern", 2u);
@@ -138,8 +164,12 @@ void write_tiny_model(const std::string& path, const std::string& kind,
   weights.matrix("token_embd", tokens.size(), kWidth);
   weights.matrix("output", tokens.size(), kWidth);
   weights.norm(is_hybrid ? "token_embd_norm" : "output_norm");
-  for (uint32_t layer = 0; layer < layers; layer++) add_layer(weights, architecture, layer, heads);
-  write_gguf(path, metadata, weights.tensors, [](float) {});
+  for (uint32_t layer = 0; layer < layers; layer++)
+    add_layer(weights, architecture, layer, heads, has_experts);
+  write_gguf(has_experts ? path + ".floats" : path, metadata, weights.tensors, [](float) {});
+  // As in real files: the kernels take experts that are quantised.
+  if (has_experts) quantize_gguf(path + ".floats", path, "Q8_0", 1);
+  std::filesystem::remove(path + ".floats");
   std::filesystem::remove(path + ".weights");
 }
 

@@ -11,8 +11,8 @@ enum : int { kEnd = 256, kStart, kMergedAb, kMergedAbc, kFirstMarker };
 constexpr int kSuppressed = 0xFE;
 
 // Writes a two-layer model with seeded random weights. The kind is "llama" (full attention),
-// "gemma3" (sliding window), "mamba" (recurrent) or "lfm2" (hybrid). "llama-wide" has a cache
-// of 1 MiB a token. Markers become added tokens.
+// "gemma3" (sliding window), "llama_experts", "mamba" (recurrent), or "lfm2" or "qwen35" (hybrid).
+// "llama_wide" has a cache of 1 MiB a token. Markers become added tokens.
 void write_tiny_model(const std::string& path, const std::string& kind,
                       const std::vector<std::string>& markers = {});
 

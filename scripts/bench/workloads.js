@@ -120,7 +120,7 @@ export const WORKLOADS = [
   {
     name: "prompt",
     title: "A new prompt",
-    sizes: [900, 4000],
+    sizes: [1400, 7000],
     run: (server, ...rest) => timed(() => firstToken(server, ...rest)),
   },
   { name: "calls", title: "3 short calls on a warm prefix", sizes: [900, 4000], run: shortCalls },

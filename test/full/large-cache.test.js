@@ -15,7 +15,7 @@ test("a prefix past 4 GiB is saved, and restored without a second copy in memory
 }, async () => {
   const home = scratchFolder();
   const path = join(scratchFolder(), "wide.gguf");
-  execFileSync("build/native/test/tiny-model", [path, "llama-wide"]);
+  execFileSync("build/native/test/tiny-model", [path, "llama_wide"]);
   const reply = async () => {
     const flags = ["--model", path, "--ctx", "8192", "--disk-cache", "8192"];
     const server = await spawnServer(flags, { env: { ...process.env, LLAMALOOP_HOME: home } });
