@@ -55,6 +55,39 @@ struct Avx512Vnni : Vectors<16> {
   }
 };
 
+// Twice the products in one instruction, which not every CPU with VNNI has.
+struct Bf16Dot {
+  using Floats = Avx512Vnni::Floats;
+  using Weight = ggml_bf16_t;
+  using Input = ggml_bf16_t;
+  static constexpr int kColumns = 2 * Avx512Vnni::kLanes;
+
+#ifdef __AVX512VNNI__
+  static ALWAYS_INLINE void convert(const float* from, Input* to) {
+    Floats pairs;
+    asm("vcvtne2ps2bf16 %1, %2, %0"
+        : "=v"(pairs)
+        : "v"(load<Floats>(from)), "v"(load<Floats>(from + Avx512Vnni::kLanes)));
+    store(to, pairs);
+  }
+  static ALWAYS_INLINE Floats read(const Weight* from) { return load<Floats>(from); }
+  static ALWAYS_INLINE Floats add(Floats sum, Floats weights, Floats inputs) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(inputs));
+    return sum;
+  }
+#endif
+};
+
+void multiply_any_type(ggml_tensor* node, Workspace& workspace) {
+#ifdef __AVX512VNNI__
+  const ggml_tensor* weights = node->src[0];
+  if (weights->type == GGML_TYPE_BF16 && weights->ne[0] % Bf16Dot::kColumns == 0 &&
+      __builtin_cpu_supports("avx512bf16"))
+    return FloatProduct<Avx512Vnni, Bf16Dot>(node).run(workspace);
+#endif
+  multiply<Avx512Vnni>(node, workspace);
+}
+
 void attend_any_head(ggml_tensor* node, const CacheState& state, Workspace& workspace) {
   const bool fills_vectors = (node->src[1]->ne[0] | node->src[2]->ne[0]) % (2 * Avx512Vnni::kLanes) == 0;
   (fills_vectors ? attend<Avx512Vnni> : attend_avx2)(node, state, workspace);
@@ -62,7 +95,7 @@ void attend_any_head(ggml_tensor* node, const CacheState& state, Workspace& work
 
 }  // namespace
 
-const InstructionSet kAvx512Vnni{"avx512-vnni", kPanelVectors * Avx512Vnni::kLanes, multiply<Avx512Vnni>,
+const InstructionSet kAvx512Vnni{"avx512-vnni", kPanelVectors * Avx512Vnni::kLanes, multiply_any_type,
                                  attend_any_head, compute_layer<Avx512Vnni>};
 
 }  // namespace llamaloop::kernels

@@ -131,9 +131,9 @@ class Product {
 
 template <class Isa>
 void multiply(ggml_tensor* node, Workspace& workspace) {
-  if (node->src[0]->type == GGML_TYPE_F32) return FloatProduct<Isa, float>(node).run(workspace);
-  if (node->src[0]->type == GGML_TYPE_F16) return FloatProduct<Isa, Half>(node).run(workspace);
-  if (node->src[0]->type == GGML_TYPE_BF16) return FloatProduct<Isa, ggml_bf16_t>(node).run(workspace);
+  if (node->src[0]->type == GGML_TYPE_F32) return multiply_widened<Isa, float>(node, workspace);
+  if (node->src[0]->type == GGML_TYPE_F16) return multiply_widened<Isa, Half>(node, workspace);
+  if (node->src[0]->type == GGML_TYPE_BF16) return multiply_widened<Isa, ggml_bf16_t>(node, workspace);
   with_format(node->src[0]->type, [&](auto format) { Product<Isa, decltype(format)>(node).run(workspace); });
 }
 

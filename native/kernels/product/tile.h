@@ -107,6 +107,7 @@ struct Tile {
       // Unpacking wants constant shifts, but a wide tile, fully unrolled, outgrows the micro-op cache.
       constexpr int kUnrolled = Block::kStaged ? 1 : kTokens <= 2 ? Format::kGroups : Format::kPeriod;
       _Pragma("GCC unroll 1") for (int first = 0; first < Format::kGroups; first += kUnrolled) {
+        if constexpr (kUnrolled < Format::kGroups) asm("" : "+r"(first));  // or GCC unrolls two rounds anyway
         UNROLLED for (int group = 0; group < kUnrolled; ++group) {
           // This is first + group, spelled so that the compiler knows its low bits.
           add_group(sums, *block, inputs, (first & -kUnrolled) | group, ahead);

@@ -150,7 +150,7 @@ TEST_P(Product, MatchesGgmlOnExperts) {
 }
 
 TEST_P(Product, MultipliesFloatsTheSameInAnyBatch) {
-  const int columns = 208, rows = 7;
+  const int columns = 224, rows = 7;
   for (const ggml_type type : {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16}) {
     ggml_tensor* matrix =
         from_floats(ggml_new_tensor_2d(context(), type, columns, rows), normal(columns * rows));
