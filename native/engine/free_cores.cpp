@@ -45,6 +45,10 @@ std::optional<FreeCores::Usage> FreeCores::read_usage() {
   return std::nullopt;
 }
 
+bool FreeCores::wants_short_batch(Clock::time_point now) const {
+  return threads_ < most_ || (most_ > 1 && (now - last_end_ > kLongestPause || judged_ < opened_));
+}
+
 int FreeCores::begin_batch(Clock::time_point now) {
   const bool has_paused = now - last_end_ > kLongestPause;
   if (most_ == 1 || (!has_paused && now - opened_ < kWindow)) return threads_;

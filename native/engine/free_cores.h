@@ -24,6 +24,9 @@ class FreeCores {
   // Call these around each batch. Only the time within and between close batches counts, since what ran while
   // the model was idle may have ended.
   int begin_batch(Clock::time_point now);
+  // Threads change only between batches, so the first after a pause, and those on few threads, are kept
+  // short.
+  bool wants_short_batch(Clock::time_point now) const;
   void end_batch(Clock::time_point now) { last_end_ = now; }
 
  private:

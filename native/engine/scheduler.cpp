@@ -57,12 +57,12 @@ void StepCost::observe(size_t tokens, double milliseconds) {
   }
 }
 
-size_t StepCost::prefill_budget(bool has_streams) const {
+size_t StepCost::prefill_budget(bool is_short) const {
   if (prefill_ms_ == 0) return kFirstPrefillTokens;
   // On a machine where one token outlasts the target, prompts still get half the time.
-  const double spare_ms = std::max(has_streams ? kStreamingStepMs : kQuietStepMs, single_ms_);
+  const double spare_ms = std::max(is_short ? kStreamingStepMs : kQuietStepMs, single_ms_);
   return std::max(static_cast<size_t>(spare_ms / prefill_ms_),
-                  has_streams ? kFewestPrefillTokens : kFirstPrefillTokens);
+                  is_short ? kFewestPrefillTokens : kFirstPrefillTokens);
 }
 
 double StepCost::extra_token_share() const {

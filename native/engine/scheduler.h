@@ -12,7 +12,7 @@ class StepCost {
 
   // The prompt tokens that fit in a step. Steps are short while someone is watching a stream, and
   // otherwise just short enough to notice cancellations and arrivals.
-  size_t prefill_budget(bool has_streams) const;
+  size_t prefill_budget(bool is_short) const;
   // One more token in a small batch, as a share of a step that has a single token.
   double extra_token_share() const;
 

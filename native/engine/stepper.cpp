@@ -190,11 +190,11 @@ std::vector<Stepper::Share> Stepper::plan() {
     });
   }
   while (!shares.empty()) {
-    const bool has_streams =
-        std::any_of(demands.begin(), demands.end(), [](auto& d) { return d.is_streaming; });
+    const bool is_short = model_.free_cores.wants_short_batch(Clock::now()) ||
+                          std::any_of(demands.begin(), demands.end(), [](auto& d) { return d.is_streaming; });
     const std::vector<Grant> grants =
         plan_step(demands, {Model::kBatchTokens, Model::kLogitRows,
-                            keeps_fixed_batches() ? Model::kBatchTokens : cost_.prefill_budget(has_streams),
+                            keeps_fixed_batches() ? Model::kBatchTokens : cost_.prefill_budget(is_short),
                             cost_.extra_token_share()});
     size_t cells = 0;
     for (size_t i = 0; i < shares.size(); i++) {
