@@ -172,7 +172,7 @@ test("logprobs are the model's own, also for tokens that a grammar forces", asyn
 });
 
 test("a seed repeats a reply, and n choices differ while sharing their prompt", async () => {
-  // With equal odds and no sorting, rounding cannot tip a draw.
+  // With equal odds and no sorting, rounding cannot tip a draw even without our kernels.
   const body = {
     ...ENDLESS,
     top_k: 0,
