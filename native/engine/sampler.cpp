@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <random>
 #include <stdexcept>
 #include <unordered_set>
 
@@ -15,6 +14,7 @@ constexpr float kNever = -std::numeric_limits<float>::infinity();
 constexpr float kNegligibleGap = 21;
 // Outweighs any logit and bias, and still leaves a float the digits to rank avoided tokens.
 constexpr float kAvoidance = 1e4;
+constexpr size_t kRivalsOfPrediction = 8;
 
 bool ranks_higher(const ScoredToken& a, const ScoredToken& b) {
   return a.score != b.score ? a.score > b.score : a.token < b.token;
@@ -53,6 +53,16 @@ void keep_typical(std::vector<ScoredToken>& candidates, float best, float share)
   std::sort(candidates.begin(), candidates.end(), ranks_higher);
 }
 
+// SplitMix64's output function.
+uint64_t mix(uint64_t bits) {
+  bits += 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
+
+double gumbel_noise(uint64_t bits) { return -std::log(-std::log(((bits >> 12) + 0.5) * 0x1p-52)); }
+
 }  // namespace
 
 std::vector<ScoredToken> best_tokens(const float* logits, int size, const uint32_t* allowed, size_t count) {
@@ -83,9 +93,9 @@ Sampler::Sampler(Sampling settings, const Tokens& suppressed) : settings_(std::m
   for (Token token : suppressed) settings_.logit_bias.emplace_back(token, kNever);
 }
 
-const float* Sampler::adjusted(const float* logits, int size, const Tokens& history) {
+const float* Sampler::adjusted(const float* logits, int size, const Tokens& history, uint64_t position) {
   const Sampling& s = settings_;
-  const bool avoids = position_ == 0 && !s.avoided_first.empty();
+  const bool avoids = position == 0 && !s.avoided_first.empty();
   if (!avoids && s.logit_bias.empty() && s.repeat_penalty == 1 && s.presence_penalty == 0 &&
       s.frequency_penalty == 0) {
     return logits;
@@ -105,21 +115,19 @@ const float* Sampler::adjusted(const float* logits, int size, const Tokens& hist
   return scratch_.data();
 }
 
-double Sampler::draw() const {
-  std::seed_seq seed{settings_.seed, settings_.seed >> 32, position_};
-  return std::mt19937(seed)() / 4294967296.0;
-}
-
-Token Sampler::sample(const float* logits, int size, const uint32_t* allowed, const Tokens& history) {
+// The highest score is the sample. Each token draws its own noise (the Gumbel-max trick), so a drafter with
+// similar logits picks the same token, which one draw over the cumulative odds would seldom give.
+std::vector<ScoredToken> Sampler::contenders(const float* logits, int size, const uint32_t* allowed,
+                                             uint64_t position, size_t count_if_greedy) const {
   const Sampling& s = settings_;
-  logits = adjusted(logits, size, history);
   const bool greedy = s.temperature <= 0;
-  std::vector<ScoredToken> candidates = best_tokens(logits, size, allowed, greedy ? 1 : std::max(s.top_k, 1));
+  std::vector<ScoredToken> candidates =
+      best_tokens(logits, size, allowed, greedy ? count_if_greedy : std::max(s.top_k, 1));
   if (candidates.empty()) throw std::runtime_error("no token can come next");
+  if (greedy) return candidates;
   ScoredToken best = candidates[0];
-  if (greedy) return best.token;
 
-  if (s.top_k == 0) {
+if (s.top_k == 0) {
     const float floor = best.score - kNegligibleGap * std::max(s.temperature, 1.0f);
     candidates.clear();
     scan(logits, size, allowed, floor, [&](ScoredToken candidate) { candidates.push_back(candidate); });
@@ -144,15 +152,26 @@ Token Sampler::sample(const float* logits, int size, const uint32_t* allowed, co
     candidates.resize(count);
   }
 
-  double total = 0;
-  for (ScoredToken& candidate : candidates) {
-    total += candidate.score = std::exp((candidate.score - best.score) / s.temperature);
-  }
-  double remaining = draw() * total;
-  for (const ScoredToken& candidate : candidates) {
-    if ((remaining -= candidate.score) < 0) return candidate.token;
-  }
-  return best.token;
+  const uint64_t stream = mix(mix(s.seed) + position);
+  for (ScoredToken& candidate : candidates)
+    candidate.score += s.temperature * gumbel_noise(mix(stream + candidate.token));
+  return candidates;
+}
+
+Token Sampler::sample(const float* logits, int size, const uint32_t* allowed, const Tokens& history) {
+  const auto all = contenders(adjusted(logits, size, history, position_), size, allowed, position_, 1);
+  return std::min_element(all.begin(), all.end(), ranks_higher)->token;
+}
+
+ScoredToken Sampler::predict(const float* logits, int size, const uint32_t* allowed, const Tokens& history,
+                             size_t ahead) {
+  const uint64_t position = position_ + ahead;
+  const auto all =
+      contenders(adjusted(logits, size, history, position), size, allowed, position, kRivalsOfPrediction);
+  const ScoredToken best = *std::min_element(all.begin(), all.end(), ranks_higher);
+  float total = 0;
+  for (const ScoredToken& rival : all) total += std::exp(rival.score - best.score);
+  return {best.token, 1 / total};
 }
 
 void Sampler::record(Token token) {

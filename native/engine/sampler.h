@@ -39,14 +39,18 @@ class Sampler {
   // `suppressed` tokens are never sampled.
   explicit Sampler(Sampling settings, const Tokens& suppressed = {});
 
-  // The random draw depends only on the seed and on how many tokens were recorded, so forced and
+  // The random draws depend only on the seed and on how many tokens were recorded, so forced and
   // drafted tokens leave a seeded reply unchanged.
   Token sample(const float* logits, int size, const uint32_t* allowed, const Tokens& history);
+  // What a drafter's logits give with the draws of `ahead` tokens later. The score is its share of the odds.
+  ScoredToken predict(const float* logits, int size, const uint32_t* allowed, const Tokens& history,
+                      size_t ahead);
   void record(Token token);
 
  private:
-  const float* adjusted(const float* logits, int size, const Tokens& history);
-  double draw() const;
+  const float* adjusted(const float* logits, int size, const Tokens& history, uint64_t position);
+  std::vector<ScoredToken> contenders(const float* logits, int size, const uint32_t* allowed,
+                                      uint64_t position, size_t count_if_greedy) const;
 
   Sampling settings_;
   std::unordered_map<Token, int> counts_;

@@ -140,6 +140,19 @@ TEST(StepCost, SizesPrefillByTime) {
   EXPECT_GT(cost.prefill_budget(false), 150u);
 }
 
+TEST(Sampler, IsPredictedFromSimilarLogitsInAnotherOrder) {
+  const float own[] = {1.0f, 0.9f, 0.8f, 0.7f}, drafter[] = {0.7f, 0.8f, 0.9f, 1.0f};
+  Sampling settings = at_temperature(1, 4);
+  int hits = 0;
+  for (settings.seed = 0; settings.seed < 1000; settings.seed++) {
+    Sampler sampler(settings);
+    const Token predicted = sampler.predict(drafter, 4, nullptr, {}, 1).token;
+    sampler.record(0);
+    hits += predicted == sampler.sample(own, 4, nullptr, {});
+  }
+  EXPECT_GT(hits, 850);
+}
+
 TEST(Sampler, KeepsOnlyTypicalTokens) {
   // The average surprise is 1.75 bits, so the second token is the most typical.
   const float logits[] = {std::log(0.5f), std::log(0.25f), std::log(0.125f), std::log(0.125f)};
