@@ -6,7 +6,7 @@ import type { ChatOptions, ChatRun, EmbedOptions, LanguageModel } from "./client
 import { invalidField } from "./errors.js";
 import { type ModelCard, modelCard } from "./models/card.js";
 import type { FetchOptions } from "./models/progress.js";
-import { type LocalModel, resolveDefaultModel, resolveModel } from "./models/resolve.js";
+import { type LocalModel, resolveDefaultModel, resolveDraft, resolveModel } from "./models/resolve.js";
 import { translateChat } from "./protocols/openai/chat.js";
 
 export interface LoadOptions extends ModelOptions, FetchOptions {}
@@ -60,7 +60,8 @@ export async function load(model?: string, options: LoadOptions = {}): Promise<M
   const local = await (model === undefined
     ? resolveDefaultModel(onNotice, options)
     : resolveModel(model, options));
-  const loaded = await ChatModel.load(local.path, options, (completed) =>
+  const draft = await resolveDraft(local, options.draft, options);
+  const loaded = await ChatModel.load(local.path, { ...options, draft }, (completed) =>
     onProgress?.({ stage: "load", name: local.name, completed, total: 1 }),
   );
   return new Model(await modelCard(local, loaded), { local, model: loaded });

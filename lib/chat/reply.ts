@@ -67,6 +67,7 @@ export class ReplyRun {
     forcedTokens: 0,
     draftedTokens: 0,
     acceptedTokens: 0,
+    passes: 0,
     retries: 0,
   };
   #kept: number[];
@@ -274,6 +275,7 @@ export class ReplyRun {
     timings.forcedTokens += tally.forced;
     timings.draftedTokens += tally.drafted;
     timings.acceptedTokens += tally.accepted;
+    timings.passes += tally.passes;
     return finish;
   }
 }

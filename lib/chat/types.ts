@@ -118,6 +118,8 @@ export interface Timings {
   forcedTokens: number;
   draftedTokens: number;
   acceptedTokens: number;
+  /** The batches of the model that the reply was sampled from. */
+  passes: number;
   /** How often a call or an answer failed its schema and was sampled again. */
   retries: number;
   cacheMiss?: CacheMiss | undefined;

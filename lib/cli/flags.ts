@@ -45,7 +45,10 @@ export function repeatable(flags: string, description: string): Option {
 }
 
 export interface ModelFlags
-  extends Pick<ModelOptions, "pool" | "threads" | "gpu" | "kernels" | "chatTemplate" | "cacheConversations"> {
+  extends Pick<
+    ModelOptions,
+    "pool" | "threads" | "gpu" | "kernels" | "draft" | "chatTemplate" | "cacheConversations"
+  > {
   ctx?: number;
   levers?: "auto" | "stock";
   ramCache?: number;
@@ -61,6 +64,9 @@ export function modelFlags(command: Command): Command {
       flag("--gpu <mode>", "use a GPU if there is one, insist, or never").choices(["auto", "on", "off"]),
     )
     .addOption(flag("--chat-template <file>", "a Jinja template to use in place of the model's"))
+    .addOption(
+      flag("--draft <model>", "a smaller model that guesses for it, or off (default: the profile's)"),
+    )
     .addOption(flag("--kernels <kind>", "stock turns off our CPU kernels").choices(["auto", "stock"]))
     .addOption(
       flag("--levers <kind>", "stock turns off shared prefixes, forced tokens and drafts").choices([
@@ -82,6 +88,7 @@ export function modelOptions({
   gpu,
   kernels,
   levers,
+  draft,
   chatTemplate,
   ramCache,
   diskCache,
@@ -94,6 +101,7 @@ export function modelOptions({
     gpu,
     kernels,
     levers,
+    draft,
     chatTemplate,
     ramCacheMib: ramCache,
     diskCacheMib: diskCache,

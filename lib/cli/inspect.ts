@@ -3,7 +3,7 @@ import { native } from "../engine/addon.js";
 import { defaultThreads, usableMemory } from "../engine/machine.js";
 import { inHome } from "../home.js";
 import { modelCard } from "../models/card.js";
-import { type LocalModel, resolveDefaultModel, resolveModel } from "../models/resolve.js";
+import { type LocalModel, resolveDefaultModel, resolveDraft, resolveModel } from "../models/resolve.js";
 import { type Api, requestIn } from "../protocols/any-api.js";
 import { type ModelFlags, modelOptions } from "./flags.js";
 import { describeBackend, formatBytes, notify, readJson, withProgress } from "./terminal.js";
@@ -14,7 +14,8 @@ export async function describe(flags: InspectFlags): Promise<[LocalModel, ChatMo
   const local = await withProgress((onProgress) =>
     flags.model ? resolveModel(flags.model, { onProgress }) : resolveDefaultModel(notify, { onProgress }),
   );
-  return [local, await ChatModel.load(local.path, { ...modelOptions(flags), describeOnly: true })];
+  const draft = await withProgress((onProgress) => resolveDraft(local, flags.draft, { onProgress }));
+  return [local, await ChatModel.load(local.path, { ...modelOptions(flags), draft, describeOnly: true })];
 }
 
 export async function render(
@@ -40,12 +41,15 @@ export async function doctor(flags: InspectFlags): Promise<void> {
   if (flags.model) {
     const [local, model] = await describe(flags);
     const card = await modelCard(local, model);
-    const { memoryBytes } = model.engine.facts;
+    const { memoryBytes, drafter } = model.engine.facts;
     Object.assign(rows, {
       Model: `${card.name}: ${card.architecture}, ${card.quantization}, ${formatBytes(card.bytes)}, ${local.path}`,
       "Runs on": describeBackend(model.engine),
       Context: `${card.contextTokens} tokens; needs ${formatBytes(memoryBytes)}${memoryBytes > usableMemory() ? ", more than there is" : ""}`,
       Tools: card.toolSupport === "native" ? `native (${card.dialect})` : card.toolSupport,
+      Drafts: { model: "from a draft model", head: "from its prediction head", none: "from earlier text" }[
+        drafter ?? "none"
+      ],
       Can: card.capabilities.join(", "),
     });
   }

@@ -34,8 +34,10 @@ export interface ModelFacts {
   quantization: string;
   /** The size of its file, or of all its parts. */
   weightBytes: number;
-  /** The weights and the cache. */
+  /** The weights and the cache, with the draft model's. */
   memoryBytes: number;
+  /** What guesses for it, besides earlier text and the grammar. */
+  drafter: "model" | "head" | undefined;
 }
 
 export interface Sampling {
@@ -95,6 +97,7 @@ export interface Tally {
   forced: number;
   drafted: number;
   accepted: number;
+  passes: number;
   queueMs: number;
   promptMs: number;
   predictedMs: number;
@@ -144,6 +147,8 @@ export interface NativeModelOptions {
   useGpu: boolean;
   hostBytes: number;
   describeOnly: boolean;
+  draftPath: string;
+  useHead: boolean;
 }
 
 export interface NativeModel {

@@ -34,6 +34,8 @@ export interface EngineOptions {
   kernels?: Kernels | undefined;
   /** "stock" turns off shared prefixes, forced tokens and drafts; an object sets them one by one. */
   levers?: "auto" | "stock" | Partial<Omit<Levers, "ramBytes">> | undefined;
+  /** A smaller model of the same vocabulary that guesses for this one. "off" also turns off prediction heads. */
+  draft?: string | undefined;
   ramCacheMib?: number | undefined;
   diskCacheMib?: number | undefined;
   /** Also keeps conversations in the disk cache, where otherwise only system texts and tools go. */
@@ -144,8 +146,19 @@ export class Engine {
         memoryBytes = usableMemory(),
         describeOnly = false,
       } = options;
+      const draft = leversOf(options).drafts ? options.draft : "off";
       const facts = await model.load(
-        { path, context, pool, threads, useGpu: options.gpu !== "off", hostBytes: memoryBytes, describeOnly },
+        {
+          path,
+          context,
+          pool,
+          threads,
+          useGpu: options.gpu !== "off",
+          hostBytes: memoryBytes,
+          describeOnly,
+          draftPath: draft === "off" ? "" : (draft ?? ""),
+          useHead: draft !== "off",
+        },
         onProgress,
       );
       const engine = new Engine(model, facts, runtime, threads, await modelFingerprint(path), options);

@@ -5,7 +5,7 @@ import { usableMemory } from "../engine/machine.js";
 import { LlamaloopError } from "../errors.js";
 import { type ModelCard, modelCard } from "./card.js";
 import type { FetchOptions } from "./progress.js";
-import { hubSource, type LocalModel } from "./resolve.js";
+import { hubSource, type LocalModel, resolveDraft } from "./resolve.js";
 
 const DEFAULT_KEEP_ALIVE_MS = 5 * 60_000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -30,6 +30,7 @@ interface Entry extends ServedModel {
   lastUsed: number;
   keepAliveMs: number;
   memoryBytes: number;
+  draft?: string | undefined;
   timer?: NodeJS.Timeout;
   /** Its owner closes it. */
   isBorrowed?: boolean;
@@ -70,9 +71,12 @@ export class ModelPool {
     if (known?.path === local.path) return known;
     const isFirst = this.#entries.length === 0;
     const started = performance.now();
+    // A draft model that is named belongs to the first model.
+    const named = isFirst || this.options.draft === "off" ? this.options.draft : undefined;
+    const draft = await resolveDraft(local, named, { onProgress });
     const model = await ChatModel.load(
       local.path,
-      { ...this.#loadOptions(), describeOnly: !isFirst },
+      { ...this.#loadOptions(), draft, describeOnly: !isFirst },
       (completed) => onProgress?.({ stage: "load", name: local.name, completed, total: 1 }),
     );
     const entry = this.#entry(
@@ -81,6 +85,7 @@ export class ModelPool {
       await modelCard(local, model),
       isFirst ? Infinity : (this.options.keepAliveMs ?? DEFAULT_KEEP_ALIVE_MS),
     );
+    entry.draft = draft;
     if (isFirst) entry.loadMs = performance.now() - started;
     else await this.#unload(entry);
     if (known) await this.remove(known);
@@ -189,7 +194,7 @@ export class ModelPool {
       const [quietest] = movable.sort((a, b) => a.users - b.users || a.lastUsed - b.lastUsed);
       if (needed <= options.memoryBytes || !quietest) {
         const started = performance.now();
-        entry.loaded = await ChatModel.load(entry.path, options);
+        entry.loaded = await ChatModel.load(entry.path, { ...options, draft: entry.draft });
         entry.loadMs = performance.now() - started;
       } else if (quietest.users === 0) {
         await this.#unload(quietest);

@@ -1,6 +1,8 @@
 export interface Profile {
   source: string;
   about: string;
+  /** The profile that drafts for it. */
+  drafter?: string;
 }
 
 export const PROFILES: ReadonlyMap<string, Profile> = new Map([
@@ -27,7 +29,11 @@ export const PROFILES: ReadonlyMap<string, Profile> = new Map([
   ],
   [
     "smollm2-1.7b",
-    { source: "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0", about: "3.4 GB, converted to 1.8 GB" },
+    {
+      source: "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0",
+      about: "3.4 GB, converted to 1.8 GB",
+      drafter: "smollm2-135m",
+    },
   ],
   [
     "smollm2-135m",

@@ -36,10 +36,33 @@ export function nameOfSource(source: string): string {
   );
 }
 
-/** Downloads the hub's current version of `source`, and converts it if need be. */
+/** The hub source of the draft model that a profile names, whatever the quantization of `model`. */
+function drafterSource(model: string): string | undefined {
+  const repository = (source = ""): string => splitQuantization(source)[0].toLowerCase();
+  const wanted = repository(hubSource(model));
+  const drafter = [...PROFILES.values()].find(({ source }) => repository(source) === wanted)?.drafter;
+  return drafter && hubSource(drafter);
+}
+
+/** Downloads the hub's current version of `source`, with its draft model, and converts them if need be. */
 export async function pull(source: string, options: FetchOptions = {}, mayBeStale = false): Promise<string> {
   const { fetchFromHub } = await import("./fetch.js");
-  return fetchFromHub(source, splitQuantization(source), options, mayBeStale);
+  const path = await fetchFromHub(source, splitQuantization(source), options, mayBeStale);
+  const drafter = drafterSource(source);
+  // Without it the model gives the same replies.
+  if (drafter) await pull(drafter, options, mayBeStale).catch(() => options.signal?.throwIfAborted());
+  return path;
+}
+
+/** The `draft` option as a file. By default that is the profile's draft model, if it has been pulled. */
+export async function resolveDraft(
+  { name }: LocalModel,
+  draft: string | undefined,
+  options: FetchOptions = {},
+): Promise<string | undefined> {
+  if (draft) return draft === "off" ? draft : (await resolveModel(draft, options)).path;
+  const source = drafterSource(name);
+  return source && (await findFetched(source))?.path;
 }
 
 /** Turns a profile, repository, file or folder into a GGUF file. What is cached needs no network. */

@@ -34,6 +34,7 @@ Napi::Object js_tally(Napi::Env env, const Tally& tally) {
   out["forced"] = double(tally.forced);
   out["drafted"] = double(tally.drafted);
   out["accepted"] = double(tally.accepted);
+  out["passes"] = double(tally.passes);
   out["queueMs"] = tally.queue_ms;
   out["promptMs"] = tally.prompt_ms;
   out["predictedMs"] = tally.predicted_ms;
@@ -127,7 +128,8 @@ Napi::Object js_model_facts(Napi::Env env, const Model& model, const Vocabulary&
   out["parameters"] = double(footprint.parameters);
   out["quantization"] = llama_ftype_name(static_cast<llama_ftype>(footprint.file_type));
   out["weightBytes"] = double(footprint.weight_bytes);
-  out["memoryBytes"] = double(footprint.weight_bytes + footprint.cache_bytes_per_token * model.pool_tokens);
+  out["memoryBytes"] = double(model.memory_bytes());
+  if (model.draft_footprint || model.uses_head) out["drafter"] = model.uses_head ? "head" : "model";
   return out;
 }
 

@@ -64,10 +64,10 @@ class ModelHandle : public Napi::ObjectWrap<ModelHandle> {
  private:
   Napi::Value load(const Napi::CallbackInfo& info) {
     const auto from = info[0].As<Napi::Object>();
-    const ModelOptions options{text(from, "path"),        number<int>(from, "context"),
-                               number<int>(from, "pool"), number<int>(from, "threads"),
-                               flag(from, "useGpu"),      number<uint64_t>(from, "hostBytes"),
-                               flag(from, "describeOnly")};
+    const ModelOptions options{
+        text(from, "path"),           number<int>(from, "context"), number<int>(from, "pool"),
+        number<int>(from, "threads"), flag(from, "useGpu"),         number<uint64_t>(from, "hostBytes"),
+        flag(from, "describeOnly"),   text(from, "draftPath"),      flag(from, "useHead")};
     return in_background(
         info.Env(),
         [options, closed = closed_](const auto& report) {

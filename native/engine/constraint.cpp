@@ -21,13 +21,6 @@ int check(LlgMatcher* matcher, int status) {
   return status;
 }
 
-// Leaves the mask in the matcher, and gives the milliseconds that it took.
-double compute_mask(LlgMatcher* matcher) {
-  const auto start = Clock::now();
-  check(matcher, llg_matcher_compute_mask(matcher));
-  return milliseconds_since(start);
-}
-
 // Called from Rust, which no exception may enter.
 size_t tokenize_for_grammar(const void* vocabulary, const uint8_t* bytes, size_t length, uint32_t* out,
                             size_t room) noexcept try {
@@ -48,25 +41,31 @@ Constraint::Constraint(LlgMatcher* matcher, double slow_mask_ms)
 
 int Constraint::checked(int status) { return check(matcher_.get(), status); }
 
+Constraint::Mask Constraint::compute_mask(LlgMatcher* matcher) {
+  const auto start = Clock::now();
+  check(matcher, llg_matcher_compute_mask(matcher));
+  const uint32_t* bits = llg_matcher_get_mask(matcher);
+  return {{bits, bits + llg_matcher_get_mask_byte_size(matcher) / sizeof *bits}, milliseconds_since(start)};
+}
+
 const uint32_t* Constraint::allowed() {
-  if (preparing_.valid()) {
-    prepared_ = preparing_.get();
-    mask_ms_ = prepared_.milliseconds;
-    return prepared_.bits.data();
-  }
-  mask_ms_ = compute_mask(matcher_.get());
-  return llg_matcher_get_mask(matcher_.get());
+  if (!has_mask_) mask_ = preparing_.valid() ? preparing_.get() : compute_mask(matcher_.get());
+  has_mask_ = true;
+  return mask_.bits.data();
+}
+
+uint64_t Constraint::mask_hash() const {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(mask_.bits.data()), mask_.bits.size() * sizeof(uint32_t)});
 }
 
 void Constraint::prepare_mask() {
-  if (preparing_.valid()) return;
+  if (has_mask_ || preparing_.valid()) return;
   preparing_ = std::async(std::launch::async, [matcher = matcher_.get()] {
 #ifdef __linux__  // where a priority is the thread's own
     [[maybe_unused]] const int niceness = nice(5);
 #endif
-    const double milliseconds = compute_mask(matcher);
-    const uint32_t* bits = llg_matcher_get_mask(matcher);
-    return Mask{{bits, bits + llg_matcher_get_mask_byte_size(matcher) / sizeof *bits}, milliseconds};
+    return compute_mask(matcher);
   });
 }
 
@@ -77,6 +76,7 @@ bool Constraint::is_preparing() const {
 void Constraint::consume(const Token* tokens, size_t count) {
   if (count == 0) return;
   preparing_ = {};
+  has_mask_ = false;
   checked(llg_matcher_consume_tokens(matcher_.get(), as_unsigned(tokens), count));
 }
 

@@ -21,10 +21,12 @@ class Constraint {
 
   Constraint clone() const { return Constraint(llg_clone_matcher(matcher_.get()), slow_mask_ms_); }
 
-  // One bit for each token. Valid until the next call.
+  // One bit for each token. Valid until a token is consumed.
   const uint32_t* allowed();
+  // Of the last `allowed`.
+  uint64_t mask_hash() const;
   // Whether the last mask took long enough to hold up a batch.
-  bool is_slow() const { return mask_ms_ > slow_mask_ms_; }
+  bool is_slow() const { return mask_.milliseconds > slow_mask_ms_; }
   // Computes the next `allowed` on another thread. While `is_preparing`, nothing else may be called.
   void prepare_mask();
   bool is_preparing() const;
@@ -42,11 +44,13 @@ class Constraint {
     double milliseconds;
   };
 
+  static Mask compute_mask(LlgMatcher* matcher);
   int checked(int status);
 
   Owned<LlgMatcher, llg_free_matcher> matcher_;
-  Mask prepared_;
-  double slow_mask_ms_, mask_ms_ = 0;
+  Mask mask_{};
+  bool has_mask_ = false;
+  double slow_mask_ms_;
   std::future<Mask> preparing_;  // last, so that it is waited for before the matcher is freed
 };
 

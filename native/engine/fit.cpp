@@ -1,9 +1,11 @@
 #include "engine/fit.h"
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <numeric>
+#include <set>
 #include <stdexcept>
 
 #include "engine/runtime.h"
@@ -38,6 +40,26 @@ uint32_t read_size(const gguf_context* header, const std::string& key, uint32_t 
   return *std::max_element(sizes.begin(), sizes.end());
 }
 
+// llama.cpp can run these architectures' prediction heads. Other files may have one too.
+const std::set<std::string_view> kRunsPredictionHead{
+    "bailingmoe3", "cohere2moe",     "deepseek2", "deepseek32", "glm-dsa",   "glm4moe",  "glm5-next", "hy_v3",
+    "mimo2",       "nemotron_h_moe", "qwen35",    "qwen35moe",  "qwen3next", "qwen4exp", "step35"};
+
+uint64_t hash_vocabulary(const gguf_context* header) {
+  const int64_t tokens = gguf_find_key(header, "tokenizer.ggml.tokens");
+  if (tokens < 0 || gguf_get_kv_type(header, tokens) != GGUF_TYPE_ARRAY ||
+      gguf_get_arr_type(header, tokens) != GGUF_TYPE_STRING)
+    return 0;
+  const std::vector<uint32_t> types =
+      read_sizes(header, "tokenizer.ggml.token_type", LLAMA_TOKEN_TYPE_NORMAL);
+  uint64_t hash = 0;
+  for (size_t id = 0; id < gguf_get_arr_n(header, tokens); id++) {
+    if (id >= types.size() || types[id] == LLAMA_TOKEN_TYPE_NORMAL)
+      hash += std::hash<std::string_view>()(gguf_get_arr_str(header, tokens, id)) * (2 * id + 1);
+  }
+  return hash;
+}
+
 using Header = Owned<gguf_context, gguf_free>;
 
 // Checks one file of a model, and adds its tensors to `footprint`.
@@ -57,6 +79,8 @@ Header read_part(const std::string& path, Footprint& footprint) {
   uint64_t end = 0;
   for (int64_t i = 0; i < gguf_get_n_tensors(header); i++) {
     const int64_t* sizes = gguf_get_tensor_ne(header, i);
+    footprint.has_prediction_head |=
+        std::strstr(gguf_get_tensor_name(header, i), ".nextn.eh_proj.") != nullptr;
     footprint.parameters += sizes[0] * sizes[1] * sizes[2] * sizes[3];
     end = std::max<uint64_t>(end, gguf_get_data_offset(header) + gguf_get_tensor_offset(header, i) +
                                       gguf_get_tensor_size(header, i));
@@ -111,6 +135,8 @@ Footprint read_footprint(const std::string& path) {
   const uint32_t pooling = read_size(header, prefix + "pooling_type", LLAMA_POOLING_TYPE_NONE);
   if (pooling != LLAMA_POOLING_TYPE_NONE && footprint.kind == ModelKind::kText)
     footprint.kind = pooling == LLAMA_POOLING_TYPE_RANK ? ModelKind::kRerank : ModelKind::kEmbedding;
+  footprint.has_prediction_head &= kRunsPredictionHead.count(gguf_get_val_str(header, name)) > 0;
+  footprint.vocabulary_hash = hash_vocabulary(header);
   footprint.file_type = read_size(header, "general.file_type", LLAMA_FTYPE_GUESSED);
   footprint.layers = read_size(header, prefix + "block_count");
   footprint.trained_context = read_size(header, prefix + "context_length", kSmallestDefaultContext);
@@ -126,7 +152,6 @@ Footprint read_footprint(const std::string& path) {
 
 Fit fit_model(const Footprint& model, int context, uint64_t host_bytes, uint64_t gpu_bytes) {
   const uint64_t gpu_room = gpu_bytes - std::min(gpu_bytes, kGpuWorkspaceBytes);
-  const auto needs = [&](int tokens) { return model.weight_bytes + model.cache_bytes_per_token * tokens; };
   if (model.kind != ModelKind::kText) {
     // An input is one batch, and positions past the trained ones would abort.
     context = std::min(context ? context : kLongestDefaultInput, model.trained_context);
@@ -135,14 +160,14 @@ Fit fit_model(const Footprint& model, int context, uint64_t host_bytes, uint64_t
     // are used, and a full pool leaves a quarter of what is spare.
     const uint64_t spare = host_bytes - std::min(host_bytes, model.weight_bytes);
     const uint64_t room =
-        needs(kSmallestDefaultContext) <= gpu_room ? gpu_room : model.weight_bytes + spare / 4 * 3;
+        model.bytes_with(kSmallestDefaultContext) <= gpu_room ? gpu_room : model.weight_bytes + spare / 4 * 3;
     context = std::min(model.trained_context, kLargestDefaultContext);
-    while (context > kSmallestDefaultContext && needs(context) > room)
+    while (context > kSmallestDefaultContext && model.bytes_with(context) > room)
       context = (context - 1) / kSmallestDefaultContext * kSmallestDefaultContext;
   }
   const int parts = model.layers + 1;  // llama.cpp counts the output as a layer
-  const uint64_t part_bytes = needs(context) / parts + 1;
-  return {context, needs(context) <= gpu_room ? parts : static_cast<int>(gpu_room / part_bytes)};
+  const uint64_t part_bytes = model.bytes_with(context) / parts + 1;
+  return {context, model.bytes_with(context) <= gpu_room ? parts : static_cast<int>(gpu_room / part_bytes)};
 }
 
 }  // namespace llamaloop

@@ -9,6 +9,8 @@ enum class ModelKind { kText, kEmbedding, kRerank };
 
 // What a model needs, read from its GGUF header.
 struct Footprint {
+  uint64_t bytes_with(int tokens) const { return weight_bytes + cache_bytes_per_token * tokens; }
+
   ModelKind kind = ModelKind::kText;
   uint64_t parameters = 0;
   uint32_t file_type = 0;
@@ -16,6 +18,8 @@ struct Footprint {
   uint64_t cache_bytes_per_token = 0;  // an upper bound for sliding-window models
   int layers = 0;
   int trained_context = 0;
+  uint64_t vocabulary_hash = 0;  // of its ordinary tokens: a family's sizes differ in padding and markers
+  bool has_prediction_head = false;
 };
 
 // Throws, naming the cause, when the file is missing, cut short or not GGUF.

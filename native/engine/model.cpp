@@ -1,14 +1,21 @@
 #include "engine/model.h"
 
 #include <algorithm>
+#include <future>
 #include <stdexcept>
+#include <utility>
 
 #include "engine/runtime.h"
 #include "kernels/kernels.h"
 #include "kernels/pages.h"
+#include "llama-ext.h"
 
 namespace llamaloop {
 namespace {
+
+constexpr int kDraftPoolTokens = Model::kDraftLanes * Model::kDraftLaneTokens;
+// Each takes a copy of every slot's recurrent state, and the time to write one.
+constexpr int kRollbackTokens = 3;
 
 // llama.cpp uses integrated GPUs only when there is no other.
 uint64_t free_gpu_bytes() {
@@ -33,14 +40,50 @@ MemoryKind memory_of(const llama_model* weights) {
   return llama_model_n_swa(weights) > 0 ? MemoryKind::kSlidingWindow : MemoryKind::kFullAttention;
 }
 
+template <class Work>
+auto naming_draft(const std::string& path, Work work) try {
+  return work();
+} catch (const std::runtime_error& error) {
+  throw std::runtime_error("its draft model " + path + " cannot be used: " + error.what());
+}
+
+Footprint read_draft_footprint(const std::string& path, const Footprint& model) {
+  const Footprint draft = read_footprint(path);
+  if (draft.kind != ModelKind::kText) throw std::runtime_error("it writes no text");
+  if (draft.vocabulary_hash != model.vocabulary_hash) throw std::runtime_error("it has another vocabulary");
+  return draft;
+}
+
+std::unique_ptr<Model> load_draft(const ModelOptions& beside) {
+  ModelOptions options = beside;
+  options.path = std::exchange(options.draft_path, {});
+  options.context = options.pool = kDraftPoolTokens;
+  options.use_head = false;
+  return naming_draft(options.path,
+                      [&] { return std::make_unique<Model>(options, [](float) { return true; }); });
+}
+
 }  // namespace
 
 Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress)
     : free_cores(options.threads) {
   footprint = read_footprint(options.path);
   kind = footprint.kind;
+  if (kind == ModelKind::kText && !options.draft_path.empty()) {
+    draft_footprint =
+        naming_draft(options.draft_path, [&] { return read_draft_footprint(options.draft_path, footprint); });
+  }
+  std::future<std::unique_ptr<Model>> loading_draft;
+  if (draft_footprint && !options.describe_only) {
+    loading_draft = std::async(std::launch::async, load_draft, options);
+    // A GPU's free memory is known only afterwards.
+    if (options.use_gpu && free_gpu_bytes() > 0) loading_draft.wait();
+  }
+  uses_head = options.use_head && footprint.has_prediction_head && !draft_footprint;
+  const uint64_t draft_bytes = draft_footprint ? draft_footprint->bytes_with(kDraftPoolTokens) : 0;
   const Fit fit =
-      fit_model(footprint, options.context, options.host_bytes, options.use_gpu ? free_gpu_bytes() : 0);
+      fit_model(footprint, options.context, options.host_bytes - std::min(options.host_bytes, draft_bytes),
+                options.use_gpu ? free_gpu_bytes() : 0);
   context_tokens = fit.context;
   pool_tokens = std::max(fit.context, options.pool);
   gpu_layers = fit.gpu_layers;
@@ -55,6 +98,7 @@ Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress
     return (*static_cast<std::function<bool(float)>*>(report))(done);
   };
   load.vocab_only = options.describe_only;
+  load.load_mtp = uses_head;
   kernels::configure(load);
   take_logged_error();
   weights_.reset(llama_model_load_from_file(options.path.c_str(), load));
@@ -67,6 +111,12 @@ Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress
   // Weights that were packed, repacked or sent to a GPU are not read from the file again.
   kernels::release_mapped_file(options.path);
   if (!options.describe_only) make_context(options.threads);
+  if (loading_draft.valid()) draft = loading_draft.get();
+}
+
+uint64_t Model::memory_bytes() const {
+  return footprint.bytes_with(pool_tokens) +
+         (draft_footprint ? draft_footprint->bytes_with(kDraftPoolTokens) : 0);
 }
 
 void Model::make_context(int threads) {
@@ -83,6 +133,8 @@ void Model::make_context(int threads) {
   run.kv_unified = true;
   run.swa_full = false;
   run.no_perf = true;
+  // Snapshots pay where most steps end in a wrong guess. A GPU's memory is not fitted to them.
+  if (is_recurrent() && (uses_head || draft_footprint) && gpu_layers == 0) run.n_rs_seq = kRollbackTokens;
   if (kind != ModelKind::kText) {
     run.embeddings = true;
     // Pooling aborts unless every token of a batch is an output and the sequences divide it evenly.
@@ -99,6 +151,18 @@ void Model::make_context(int threads) {
   if (kind == ModelKind::kText && !llama_get_memory(context())) {
     throw std::runtime_error("it is an embedding model that does not say how to pool");
   }
+  if (!uses_head) return;
+
+  run.ctx_type = LLAMA_CONTEXT_TYPE_MTP;
+  run.n_ctx = kDraftPoolTokens;
+  run.n_seq_max = run.n_outputs_max = 2 * kDraftLanes;
+  run.n_rs_seq = 0;
+  // If there is no room for it, the model runs without.
+  head_context_.reset(llama_init_from_model(weights_.get(), run));
+  uses_head = head_context_ != nullptr;
+  if (!uses_head) return;
+  llama_set_embeddings_nextn(context(), true, /*masked=*/false);
+  llama_set_embeddings_nextn(head_context_.get(), true, /*masked=*/true);
 }
 
 std::map<std::string, std::string> Model::metadata() const {

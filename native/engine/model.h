@@ -19,6 +19,8 @@ struct ModelOptions {
   bool use_gpu = true;
   uint64_t host_bytes = 0;     // memory that the process may use
   bool describe_only = false;  // reads the header and the vocabulary, and makes no context
+  std::string draft_path;      // a smaller model that guesses for this one
+  bool use_head = false;       // otherwise its own prediction head does, if it has one
 };
 
 // cache/memory.cpp has the policy for each.
@@ -29,6 +31,8 @@ class Model {
  public:
   static constexpr int kBatchTokens = 512;
   static constexpr int kLogitRows = 64;
+  // A draft model or a head reads this many texts at once, and so much of each.
+  static constexpr int kDraftLanes = 4, kDraftLaneTokens = 1024;
 
   // Returning false from `on_progress` cancels the load.
   Model(const ModelOptions& options, std::function<bool(float)> on_progress);
@@ -36,6 +40,11 @@ class Model {
   const llama_vocab* vocab() const { return llama_model_get_vocab(weights_.get()); }
   const llama_model* weights() const { return weights_.get(); }
   llama_context* context() const { return context_.get(); }
+  // The draft model's or the prediction head's; null if there is neither.
+  llama_context* draft_context() const { return draft ? draft->context() : head_context_.get(); }
+  bool is_recurrent() const { return llama_model_is_recurrent(weights()) || memory == MemoryKind::kHybrid; }
+  // The weights and the cache, with the draft model's.
+  uint64_t memory_bytes() const;
   std::map<std::string, std::string> metadata() const;
 
   Footprint footprint;
@@ -47,12 +56,15 @@ class Model {
   MemoryKind memory = MemoryKind::kFullAttention;
   bool is_exact = false;  // a token's logits are the same in any batch
   mutable FreeCores free_cores;
+  bool uses_head = false;
+  std::unique_ptr<Model> draft;
+  std::optional<Footprint> draft_footprint;
 
  private:
   void make_context(int threads);
 
   Owned<llama_model, llama_model_free> weights_;
-  Owned<llama_context, llama_free> context_;
+  Owned<llama_context, llama_free> context_, head_context_;
 };
 
 }  // namespace llamaloop

@@ -50,6 +50,7 @@ struct Tally {
   Miss miss = Miss::kNone;
   size_t missed_at = 0;
   size_t forced = 0, drafted = 0, accepted = 0;
+  size_t passes = 0;  // batches of the model that the reply was sampled from
   double queue_ms = 0, prompt_ms = 0, predicted_ms = 0;
 };
 

@@ -127,7 +127,7 @@ std::vector<ScoredToken> Sampler::contenders(const float* logits, int size, cons
   if (greedy) return candidates;
   ScoredToken best = candidates[0];
 
-if (s.top_k == 0) {
+  if (s.top_k == 0) {
     const float floor = best.score - kNegligibleGap * std::max(s.temperature, 1.0f);
     candidates.clear();
     scan(logits, size, allowed, floor, [&](ScoredToken candidate) { candidates.push_back(candidate); });

@@ -1,80 +1,44 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace llamaloop {
 namespace {
 
-constexpr double kStreamingStepMs = 300;
-constexpr double kQuietStepMs = 2000;
-constexpr size_t kSmallBatch = 16;
-constexpr size_t kFirstPrefillTokens = 64;
-constexpr size_t kFewestPrefillTokens = 4;
-constexpr double kAssumedExtraShare = 0.25;
-constexpr double kFading = 0.99;
+struct Prefix {
+  size_t tokens = 0;
+  double worth_ms = 0;
+};
 
-void blend(double& average, double sample) { average += (sample - average) * (average == 0 ? 1 : 0.3); }
-
-// Adds drafted tokens, likeliest first, while each raises the tokens expected per unit of time.
-void grant_drafts(const std::vector<Demand>& demands, const StepLimits& limits, size_t used,
-                  std::vector<Grant>& grants) {
-  double expected = static_cast<double>(used);
-  for (size_t rows = demands.size(); used < limits.tokens && rows < limits.logit_rows; rows++, used++) {
-    Grant* best = nullptr;
-    double chance = 0;
-    for (size_t i = 0; i < demands.size(); i++) {
-      const auto& draft = demands[i].draft;
-      if (grants[i].known < demands[i].pending || grants[i].drafted == draft.size()) continue;
-      if (draft[grants[i].drafted] > chance) {
-        chance = draft[grants[i].drafted];
-        best = &grants[i];
-      }
-    }
-    const double time = 1 + limits.extra_token_share * (used - 1);
-    if (!best || (chance < 1 && chance * time <= limits.extra_token_share * expected)) return;
-    best->drafted++;
-    expected += chance;
+// For no run, the first, the first two, and so on.
+std::vector<Prefix> prefixes_of(const Bid& bid, const StepCost& cost) {
+  const double bulk_ms = cost.bulk();
+  std::vector<Prefix> prefixes(1);
+  Prefix whole;
+  double right_tokens = 0;
+  for (const Run& run : bid.runs) {
+    whole.tokens += run.tokens;
+    // Where a step must end anyway, to get there saves a whole one.
+    const double decision_ms =
+        std::max(cost.decision(), bulk_ms + (cost.of(1) - bulk_ms) * (1 - run.next_rate));
+    whole.worth_ms += run.chance * (decision_ms + (run.tokens - 1) * bulk_ms);
+    right_tokens += run.chance * run.tokens;
+    const double replayed = (1 - run.chance) * bid.known + right_tokens - run.chance * whole.tokens;
+    prefixes.push_back(
+        {whole.tokens, whole.worth_ms - (whole.tokens > bid.rollback_tokens ? replayed * bulk_ms : 0)});
   }
+  return prefixes;
 }
 
 }  // namespace
 
-void StepCost::observe(size_t tokens, double milliseconds) {
-  if (tokens == 1) {
-    blend(single_ms_, milliseconds);
-    // A high cost stops drafts, and with them its own measurement. It fades, so that one stall is not for
-    // good.
-    if (extra_ms_ > kAssumedExtraShare * single_ms_) extra_ms_ = std::min(extra_ms_, single_ms_) * kFading;
-    return;
-  }
-  const double each = std::max(milliseconds - single_ms_, milliseconds / 100) / (tokens - 1);
-  if (tokens <= kSmallBatch && single_ms_ > 0) blend(extra_ms_, each);
-  if (tokens >= kFewestPrefillTokens * 2 || prefill_ms_ == 0) {
-    // Tokens get dearer as a prompt gets deeper, so a rise counts at once.
-    blend(prefill_ms_, milliseconds / tokens);
-    prefill_ms_ = std::max(prefill_ms_, each);
-  }
-}
-
-size_t StepCost::prefill_budget(bool is_short) const {
-  if (prefill_ms_ == 0) return kFirstPrefillTokens;
-  // On a machine where one token outlasts the target, prompts still get half the time.
-  const double spare_ms = std::max(is_short ? kStreamingStepMs : kQuietStepMs, single_ms_);
-  return std::max(static_cast<size_t>(spare_ms / prefill_ms_),
-                  is_short ? kFewestPrefillTokens : kFirstPrefillTokens);
-}
-
-double StepCost::extra_token_share() const {
-  return extra_ms_ > 0 ? std::min(extra_ms_ / single_ms_, 1.0) : kAssumedExtraShare;
-}
-
-std::vector<Grant> plan_step(const std::vector<Demand>& demands, const StepLimits& limits) {
-  std::vector<Grant> grants(demands.size());
+std::vector<size_t> plan_step(const std::vector<Demand>& demands, size_t batch_tokens,
+                              size_t prefill_tokens) {
+  std::vector<size_t> grants(demands.size());
   size_t used = 0;
   const auto give = [&](size_t i, size_t most) {
-    const size_t count = std::min({most, demands[i].pending - grants[i].known, limits.tokens - used});
-    grants[i].known += count;
+    const size_t count = std::min({most, demands[i].pending - grants[i], batch_tokens - used});
+    grants[i] += count;
     used += count;
     return count;
   };
@@ -92,14 +56,42 @@ std::vector<Grant> plan_step(const std::vector<Demand>& demands, const StepLimit
   if (!prompts.empty()) {
     // The oldest prompt has half the budget, so it cannot starve. Short ones come next, so they do
     // not wait behind it.
-    size_t budget = limits.prefill_tokens;
-    budget -= give(prompts[0], (budget + 1) / 2);
+    prefill_tokens -= give(prompts[0], (prefill_tokens + 1) / 2);
     std::stable_sort(prompts.begin(), prompts.end(),
                      [&](size_t a, size_t b) { return demands[a].pending < demands[b].pending; });
-    for (size_t i : prompts) budget -= give(i, budget);
+    for (size_t i : prompts) prefill_tokens -= give(i, prefill_tokens);
   }
-  if (used > 0) grant_drafts(demands, limits, used, grants);
   return grants;
+}
+
+Purchase buy_drafts(const std::vector<Bid>& bids, const Room& room, const StepCost& cost) {
+  std::vector<std::vector<Prefix>> prefixes;
+  for (const Bid& bid : bids) prefixes.push_back(prefixes_of(bid, cost));
+  Purchase purchase{std::vector<size_t>(bids.size())};
+  for (size_t used = room.used, rows = bids.size();;) {
+    // A long run may not pay by itself, and yet lead to short ones that do.
+    struct {
+      size_t bid = 0, runs = 0, tokens = 0;
+      double saved_ms = 0, merit = 0;
+    } best;
+    for (size_t i = 0; i < bids.size(); i++) {
+      const size_t bought = purchase.runs[i];
+      for (size_t runs = 1; bought + runs < prefixes[i].size() && rows + runs <= room.logit_rows; runs++) {
+        const Prefix &from = prefixes[i][bought], &to = prefixes[i][bought + runs];
+        const size_t tokens = to.tokens - from.tokens;
+        if (used + tokens > room.tokens) break;
+        const double saved_ms = to.worth_ms - from.worth_ms - (cost.of(used + tokens) - cost.of(used));
+        // What is certain is bought whatever the timings say, so that such batches repeat.
+        const double merit = bids[i].runs[bought + runs - 1].chance == 1 ? 1e9 : saved_ms / tokens;
+        if (merit > best.merit) best = {i, runs, tokens, saved_ms, merit};
+      }
+    }
+    if (best.runs == 0) return purchase;
+    purchase.runs[best.bid] += best.runs;
+    purchase.saved_ms += best.saved_ms;
+    used += best.tokens;
+    rows += best.runs;
+  }
 }
 
 }  // namespace llamaloop

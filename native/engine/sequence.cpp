@@ -63,7 +63,12 @@ void Sequence::prepare_slow_mask() {
 Token Sequence::sample(const float* logits) {
   const int size = vocabulary_.size();
   const Token token = sampler_.sample(logits, size, constraint_ ? constraint_->allowed() : nullptr, tokens);
-  if (vocabulary_.ends_reply(token)) {
+  if (constraint_) {
+    choices.push_back(
+        Choice::after(choices.empty() ? nullptr : &choices.back(), constraint_->mask_hash(), tokens.size()));
+    choices.back().token = token;
+  }
+  if (ends_reply(token)) {
     finish(Finish::kStop);
     return token;
   }
@@ -75,6 +80,10 @@ Token Sequence::sample(const float* logits) {
   }
   append(token);
   return token;
+}
+
+ScoredToken Sequence::predict(const float* logits, const uint32_t* allowed, size_t ahead) {
+  return sampler_.predict(logits, vocabulary_.size(), allowed, tokens, ahead);
 }
 
 void Sequence::append(Token token) {
@@ -99,13 +108,6 @@ void Sequence::append_forced_tokens() {
       append(run[i]);
     }
   }
-}
-
-void Sequence::trim_draft() {
-  const auto end =
-      std::find_if(draft.begin(), draft.end(), [&](Token t) { return vocabulary_.ends_reply(t); });
-  draft.resize(std::min<size_t>(end - draft.begin(), room() - 1));
-  if (constraint_) draft.resize(constraint_->valid_prefix(draft));
 }
 
 void Sequence::finish(Finish reason, std::string error) {

@@ -6,6 +6,19 @@
 
 namespace llamaloop {
 
+// A token that was sampled under a grammar.
+struct Choice {
+  static Choice after(const Choice* last, uint64_t mask_hash, size_t position) {
+    const bool stays = last && last->mask_hash == mask_hash && last->position + 1 == position;
+    return {mask_hash, position, stays ? last->repeats + 1 : 0};
+  }
+
+  uint64_t mask_hash;
+  size_t position;
+  size_t repeats;  // how many tokens just before it had the same mask
+  Token token = 0;
+};
+
 // A request in progress. Prompt, forced and sampled tokens are all just `tokens`: known, and
 // evaluated up to `evaluated`. It can leave its slot and resume later from the same state.
 class Sequence {
@@ -23,6 +36,9 @@ class Sequence {
   // A slow grammar's mask is computed beside the batches, which go on without this sequence.
   void prepare_slow_mask();
   bool awaits_mask() const { return constraint_ && constraint_->is_preparing(); }
+  // Null without a grammar.
+  Constraint* constraint() { return constraint_ ? &*constraint_ : nullptr; }
+  bool ends_reply(Token token) const { return vocabulary_.ends_reply(token); }
   // How many more tokens it may write.
   size_t room() const;
 
@@ -31,11 +47,10 @@ class Sequence {
   void note_prefilled();
   // Samples from one row of logits, and appends the token unless it ends the reply.
   Token sample(const float* logits);
-  // The tokens that the grammar leaves no choice about.
-  Tokens forced_tokens();
+  // The token that a drafter's logits would give, `ahead` tokens after the next.
+  ScoredToken predict(const float* logits, const uint32_t* allowed, size_t ahead);
+  // Those that the grammar leaves no choice about.
   void append_forced_tokens();
-  // Cuts a draft to what the grammar and the limits allow.
-  void trim_draft();
   void finish(Finish reason, std::string error = {});
 
   Request request;
@@ -44,7 +59,7 @@ class Sequence {
   size_t generated = 0;
   size_t acknowledged = 0;
   int slot = -1;
-  Tokens draft;  // a guess at what follows `tokens`, for this step only
+  std::vector<Choice> choices;
   // Lengths that later prompts are likely to share. Models that need checkpoints take them there.
   std::set<size_t> checkpoints;
   size_t stable_length = 0;
@@ -56,6 +71,7 @@ class Sequence {
 
  private:
   void append(Token token);
+  Tokens forced_tokens();
 
   const Vocabulary& vocabulary_;
   size_t context_tokens_;

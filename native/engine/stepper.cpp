@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <stdexcept>
 #include <thread>
 #include <utility>
@@ -19,6 +20,11 @@ void guarded(Sequence& sequence, Work work) {
     sequence.finish(Finish::kError, error.what());
     sequence.update.grammar_is_at_fault = dynamic_cast<const GrammarError*>(&error) != nullptr;
   }
+}
+
+// Someone watches a stream. A prompt without a reply is work done ahead, which the next request cuts off.
+bool wants_short_steps(const Sequence* sequence) {
+  return sequence->was_prefilled || sequence->request.max_tokens == 0;
 }
 
 // llama.cpp aborts the process on ids outside the vocabulary.
@@ -48,7 +54,9 @@ Stepper::Stepper(const Model& model, const Vocabulary& vocabulary, const Levers&
     : model_(model),
       vocabulary_(vocabulary),
       levers_(levers),
-      cache_(model, levers.reuse, levers.ram_bytes, levers.disk) {}
+      cache_(model, levers.reuse, levers.ram_bytes, levers.disk),
+      cost_(levers.times_drafts),
+      drafting_(model, vocabulary, cost_) {}
 
 void Stepper::submit(Request request) {
   const char* fault = fault_in(request, vocabulary_, model_.context_tokens);
@@ -89,13 +97,24 @@ bool Stepper::step() {
     if (has_work) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     return has_work || has_restored;
   }
+  const auto start = Clock::now();
+  double drafting_ms;
   try {
+    add_drafts(shares);
+    drafting_ms = cost_.is_timed ? milliseconds_since(start) : 0;
     decode(shares);
   } catch (const std::exception& error) {
     for (const Share& share : shares) share.sequence->finish(Finish::kError, error.what());
     return true;
   }
-  for (const Share& share : shares) guarded(*share.sequence, [&] { advance(share); });
+  size_t decisions = 0, kept_tokens = 0;
+  for (const Share& share : shares) {
+    const size_t before = share.sequence->evaluated;
+    guarded(*share.sequence, [&] { decisions += advance(share); });
+    kept_tokens += share.sequence->evaluated - before;
+  }
+  const double bulk_ms = (double(kept_tokens) - double(decisions)) * cost_.bulk();
+  if (decisions > 0) cost_.note_decisions(decisions, drafting_ms + cost_.of(batch_.size()) - bulk_ms);
   return true;
 }
 
@@ -144,10 +163,14 @@ bool Stepper::admit_waiting() {
 }
 
 // Forced tokens need no logits, unless their logprobs are wanted: then they are verified like a draft.
+Draft::Forced Stepper::forced_tokens_of(const Sequence& sequence) const {
+  if (!levers_.forced_tokens) return Draft::Forced::kGuessed;
+  return sequence.request.top_logprobs < 0 ? Draft::Forced::kSkipped : Draft::Forced::kScored;
+}
+
 void Stepper::append_forced_tokens(Sequence& sequence) {
-  if (levers_.forced_tokens && sequence.request.top_logprobs < 0 && sequence.room() > 0) {
+  if (forced_tokens_of(sequence) == Draft::Forced::kSkipped && sequence.room() > 0)
     sequence.append_forced_tokens();
-  }
 }
 
 // Where logits depend on the batch, a seeded request that runs alone repeats only if no timing shapes its
@@ -156,104 +179,127 @@ bool Stepper::keeps_fixed_batches() const {
   return !model_.is_exact && sequences_.size() == 1 && sequences_.front().request.sampling.is_seeded;
 }
 
-Demand Stepper::demand_of(Share& share) {
-  Sequence& sequence = *share.sequence;
-  Demand demand{cache_.tokens_until_checkpoint(sequence), sequence.was_prefilled, {}};
-  sequence.draft.clear();
-  if (!cache_.allows_drafts() || demand.pending < sequence.pending() || sequence.room() == 0 ||
-      sequence.has_slow_grammar())
-    return demand;
-  if (levers_.forced_tokens && sequence.request.top_logprobs >= 0) sequence.draft = sequence.forced_tokens();
-  const bool is_forced = !sequence.draft.empty();
-  if (!is_forced && levers_.drafts && !keeps_fixed_batches()) {
-    share.guess = drafter_.guess(sequence);
-    sequence.draft = share.guess.tokens;
-  }
-  sequence.trim_draft();
-  const size_t length = sequence.draft.size();
-  demand.draft = is_forced ? std::vector<double>(length, 1) : drafter_.chances(share.guess, length);
-  share.guess.tokens.resize(std::min(length, share.guess.tokens.size()));
-  return demand;
-}
-
 std::vector<Stepper::Share> Stepper::plan() {
-  std::vector<Share> shares;
+  std::vector<Sequence*> running;
   std::vector<Demand> demands;
   for (Sequence& sequence : sequences_) {
     if (sequence.slot < 0 || sequence.is_finished() || sequence.is_restoring) continue;
     guarded(sequence, [&] {
       sequence.prepare_slow_mask();
       if (sequence.awaits_mask()) return;
-      Share share{&sequence, {}, {}};
-      demands.push_back(demand_of(share));
-      shares.push_back(std::move(share));
+      demands.push_back({cache_.tokens_until_checkpoint(sequence), sequence.was_prefilled});
+      running.push_back(&sequence);
     });
   }
-  while (!shares.empty()) {
+  std::vector<Share> shares;
+  for (; !running.empty(); running.pop_back(), demands.pop_back()) {
     const bool is_short = model_.free_cores.wants_short_batch(Clock::now()) ||
-                          std::any_of(demands.begin(), demands.end(), [](auto& d) { return d.is_streaming; });
-    const std::vector<Grant> grants =
-        plan_step(demands, {Model::kBatchTokens, Model::kLogitRows,
-                            keeps_fixed_batches() ? Model::kBatchTokens : cost_.prefill_budget(is_short),
-                            cost_.extra_token_share()});
-    size_t cells = 0;
-    for (size_t i = 0; i < shares.size(); i++) {
-      shares[i].grant = grants[i];
-      cells += grants[i].known + grants[i].drafted;
+                          std::any_of(running.begin(), running.end(), wants_short_steps);
+    const std::vector<size_t> grants =
+        plan_step(demands, Model::kBatchTokens,
+                  keeps_fixed_batches() ? Model::kBatchTokens : cost_.prefill_budget(is_short));
+    if (cache_.make_room(std::accumulate(grants.begin(), grants.end(), size_t{0}))) {
+      for (size_t i = 0; i < running.size(); i++) {
+        if (grants[i] > 0) shares.push_back({running[i], grants[i], grants[i] == running[i]->pending()});
+      }
+      break;
     }
-    if (cache_.make_room(cells)) break;
     // The youngest gives up its slot and resumes later. The oldest always fits by itself.
-    cache_.release(*shares.back().sequence, true);
-    shares.pop_back();
-    demands.pop_back();
+    cache_.release(*running.back(), true);
   }
-  shares.erase(
-      std::remove_if(shares.begin(), shares.end(), [](const Share& s) { return s.grant.known == 0; }),
-      shares.end());
   return shares;
+}
+
+void Stepper::add_drafts(std::vector<Share>& shares) {
+  Room room{0, Model::kBatchTokens, Model::kLogitRows};
+  for (const Share& share : shares) room.used += share.known;
+  const bool guesses =
+      levers_.drafts && !keeps_fixed_batches() && !(room.used == 1 && cost_.wants_single_token());
+  std::vector<Share*> bidders;
+  std::vector<Draft*> drafts;
+  std::vector<Bid> bids;
+  for (Share& share : shares) {
+    if (!share.samples) continue;
+    Sequence& sequence = *share.sequence;
+    const Pool::Undo undo = cache_.undo_limits(sequence, shares.size() == 1);
+    const Draft::Forced forced = forced_tokens_of(sequence);
+    if ((guesses || forced == Draft::Forced::kScored) && sequence.room() > 0 && !sequence.has_slow_grammar())
+      guarded(sequence, [&] { share.draft.emplace(sequence, forced, undo.most); });
+    bidders.push_back(&share);
+    drafts.push_back(share.draft ? &*share.draft : nullptr);
+    bids.push_back({share.known, share.draft ? share.draft->runs() : std::vector<Run>{}, undo.by_rollback});
+  }
+  if (guesses) drafting_.extend(drafts, bids, room);
+
+  const Purchase purchase = buy_drafts(bids, room, cost_);
+  for (size_t i = 0; i < bids.size(); i++) {
+    size_t drafted = 0;
+    for (size_t run = 0; run < purchase.runs[i]; run++) drafted += bids[i].runs[run].tokens;
+    // A guess is not worth another sequence's slot.
+    if (drafted == 0 || !cache_.make_room(room.used + drafted)) continue;
+    room.used += drafted;
+    bidders[i]->runs = purchase.runs[i];
+    bidders[i]->drafted = drafted;
+  }
 }
 
 void Stepper::decode(std::vector<Share>& shares) {
   batch_.clear();
   for (Share& share : shares) {
     const Sequence& sequence = *share.sequence;
-    const size_t known = sequence.tokens.size();
-    for (size_t i = 0; i < share.grant.known + share.grant.drafted; i++) {
-      const size_t position = sequence.evaluated + i;
-      const Token token = position < known ? sequence.tokens[position] : sequence.draft[position - known];
-      const int row = batch_.add(token, position, sequence.slot, position + 1 >= known);
-      if (position + 1 == known) share.first_row = row;
-    }
+    size_t position = sequence.evaluated;
+    const auto add = [&](const auto& text, size_t count, bool wants_output) {
+      for (; count > 0; position++)
+        batch_.add(text[position], position, sequence.slot, --count == 0 && wants_output);
+    };
+    share.first_row = batch_.size();
+    add(sequence.tokens, share.known, share.samples);
+    for (size_t run = 0; run < share.runs; run++) add(*share.draft, share.draft->runs()[run].tokens, true);
+    cache_.expect_draft(sequence, share.drafted);
   }
   cost_.observe(batch_.size(), batch_.run(model_));
 }
 
-void Stepper::advance(const Share& share) {
+// Gives the number of tokens that were sampled.
+size_t Stepper::advance(const Share& share) {
   Sequence& sequence = *share.sequence;
-  sequence.evaluated += share.grant.known;
-  if (share.first_row >= 0) {
-    sequence.note_prefilled();
-    if (sequence.room() == 0) sequence.finish(Finish::kLength);
-    // Every position is sampled from the model; a draft only decides how many are ready.
-    Tokens sampled;
-    size_t accepted = 0;
-    while (!sequence.is_finished()) {
-      sampled.push_back(sequence.sample(llama_get_logits_ith(model_.context(), share.first_row + accepted)));
-      if (accepted == share.grant.drafted || sampled.back() != sequence.draft[accepted]) break;
-      accepted++;
-    }
-    sequence.evaluated += accepted;
-    Tally& tally = sequence.update.tally;
-    if (share.guess.tokens.empty()) {
-      tally.forced += accepted;
-    } else {
-      tally.drafted += share.grant.drafted;
-      tally.accepted += accepted;
-      drafter_.learn(share.guess, sampled);
-    }
+  const size_t position = sequence.evaluated;
+  sequence.evaluated += share.known;
+  const size_t sampled = share.samples ? verify(share) : 0;
+  if (levers_.drafts) drafting_.note_step(sequence, position, share.first_row);
+  cache_.note_step(sequence, share.known + share.drafted);
+  return sampled;
+}
+
+// Every choice is sampled from the model; a draft only decides how many are ready.
+size_t Stepper::verify(const Share& share) {
+  Sequence& sequence = *share.sequence;
+  sequence.note_prefilled();
+  if (sequence.room() == 0) sequence.finish(Finish::kLength);
+  Tokens sampled;
+  size_t accepted = 0, accepted_tokens = 0;
+  while (!sequence.is_finished()) {
+    const int row = share.first_row + static_cast<int>(share.known + accepted_tokens) - 1;
+    sampled.push_back(sequence.sample(llama_get_logits_ith(model_.context(), row)));
     append_forced_tokens(sequence);
+    if (accepted == share.runs) break;
+    const auto run = share.draft->tokens().begin() + accepted_tokens;
+    const size_t length = share.draft->runs()[accepted].tokens;
+    if (!std::equal(run, run + length, sequence.tokens.begin() + sequence.evaluated, sequence.tokens.end()))
+      break;
+    sequence.evaluated += length;
+    accepted_tokens += length;
+    accepted++;
   }
-  cache_.note_step(sequence, share.grant.known + share.grant.drafted);
+  Tally& tally = sequence.update.tally;
+  tally.passes++;
+  if (share.draft) {
+    share.draft->learn(sampled);
+    tally.drafted += share.draft->guesses(share.runs);
+    tally.accepted += share.draft->guesses(accepted);
+    tally.forced += accepted - share.draft->guesses(accepted);
+  }
+  return sampled.size();
 }
 
 std::vector<Update> Stepper::take_updates() {
@@ -265,8 +311,8 @@ std::vector<Update> Stepper::take_updates() {
     Update& update = sequence.update;
     const bool is_finished = sequence.is_finished();
     guarded(sequence, [&] {
+      if (is_finished && levers_.drafts) drafting_.note_end(sequence);
       if (is_finished && sequence.slot >= 0) cache_.release(sequence, update.finish != Finish::kError);
-      if (is_finished && levers_.drafts) drafter_.remember_reply(sequence);
     });
     if (is_finished || !update.tokens.empty()) {
       Update next;

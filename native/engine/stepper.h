@@ -4,8 +4,7 @@
 
 #include "engine/batch.h"
 #include "engine/cache/prefix_cache.h"
-#include "engine/drafter.h"
-#include "engine/scheduler.h"
+#include "engine/draft/drafting.h"
 
 namespace llamaloop {
 
@@ -16,6 +15,7 @@ struct Levers {
   bool drafts = true;
   size_t ram_bytes = 0;  // for blocks moved out of the KV cache
   DiskOptions disk{};
+  bool times_drafts = true;  // otherwise drafts are bought at assumed prices, which makes them repeat
 };
 
 struct Load {
@@ -48,27 +48,31 @@ class Stepper {
  private:
   struct Share {
     Sequence* sequence;
-    Grant grant;
-    Drafter::Guess guess;
-    int first_row = -1;  // in the batch, if this step reaches its last known token
+    size_t known;
+    bool samples;  // this step reaches its last known token
+    std::optional<Draft> draft{};
+    size_t runs = 0, drafted = 0;  // how much of the draft is in the batch
+    int first_row = 0;
   };
 
   Sequence* find(RequestId id);
   std::vector<Sequence*> waiting_in_fair_order();
   bool admit_waiting();
   bool keeps_fixed_batches() const;
-  Demand demand_of(Share& share);
   std::vector<Share> plan();
+  void add_drafts(std::vector<Share>& shares);
   void decode(std::vector<Share>& shares);
-  void advance(const Share& share);
+  size_t advance(const Share& share);
+  size_t verify(const Share& share);
+  Draft::Forced forced_tokens_of(const Sequence& sequence) const;
   void append_forced_tokens(Sequence& sequence);
 
   const Model& model_;
   const Vocabulary& vocabulary_;
   Levers levers_;
   PrefixCache cache_;
-  Drafter drafter_;
   StepCost cost_;
+  Drafting drafting_;
   Batch batch_{Model::kBatchTokens};
   std::list<Sequence> sequences_;  // in order of arrival; those with a slot are running
   std::list<Sequence> ended_;      // kept while another thread is still in their grammar

@@ -86,51 +86,88 @@ TEST(Scheduler, KeepsWithinItsLimitsAndStarvesNobody) {
     for (Demand& demand : demands) {
       demand.is_streaming = random() % 2;
       demand.pending = 1 + random() % (demand.is_streaming ? 8 : 3000);
-      for (double chance = 0.99; random() % 8;) demand.draft.push_back(chance *= 0.9);
     }
-    const StepLimits limits{512, 64, 4 + random() % 600, random() % 100 / 100.0};
-    const std::vector<Grant> grants = plan_step(demands, limits);
-    size_t tokens = 0, rows = 0, prefill = 0;
+    const size_t prefill_tokens = 4 + random() % 600;
+    const std::vector<size_t> grants = plan_step(demands, 512, prefill_tokens);
+    size_t tokens = 0, prefill = 0;
     bool is_oldest_prompt = true;
+    std::vector<Bid> bids;
     for (size_t i = 0; i < demands.size(); i++) {
-      const bool is_whole = grants[i].known == demands[i].pending;
-      ASSERT_LE(grants[i].known, demands[i].pending);
-      ASSERT_LE(grants[i].drafted, is_whole ? demands[i].draft.size() : 0);
+      const bool is_whole = grants[i] == demands[i].pending;
+      ASSERT_LE(grants[i], demands[i].pending);
       ASSERT_TRUE(is_whole || !demands[i].is_streaming);
       if (!demands[i].is_streaming && std::exchange(is_oldest_prompt, false)) {
-        ASSERT_GT(grants[i].known, 0u);
+        ASSERT_GT(grants[i], 0u);
       }
-      tokens += grants[i].known + grants[i].drafted;
-      rows += is_whole + grants[i].drafted;
-      prefill += demands[i].is_streaming ? 0 : grants[i].known;
+      tokens += grants[i];
+      prefill += demands[i].is_streaming ? 0 : grants[i];
+      if (!is_whole) continue;
+      Bid& bid = bids.emplace_back(Bid{grants[i], {}});
+      for (double chance = 1; random() % 8;) bid.runs.push_back({1 + random() % 9, chance *= 0.97});
     }
-    ASSERT_LE(tokens, limits.tokens);
-    ASSERT_LE(rows, limits.logit_rows);
-    ASSERT_LE(prefill, limits.prefill_tokens);
+    ASSERT_LE(prefill, prefill_tokens);
+
+    const Purchase purchase = buy_drafts(bids, {tokens, 512, 64}, StepCost());
+    size_t rows = bids.size();
+    for (size_t i = 0; i < bids.size(); i++) {
+      rows += purchase.runs[i];
+      for (size_t run = 0; run < purchase.runs[i]; run++) tokens += bids[i].runs.at(run).tokens;
+    }
+    ASSERT_LE(tokens, 512u);
+    ASSERT_LE(rows, 64u);
   }
 }
 
 TEST(Scheduler, LetsAShortPromptPassALongOne) {
-  const auto grants = plan_step({{4000, false, {}}, {3000, false, {}}, {20, false, {}}}, {512, 64, 64, 0.2});
-  EXPECT_EQ(grants[2].known, 20u);
+  EXPECT_EQ(plan_step({{4000, false}, {3000, false}, {20, false}}, 512, 64)[2], 20u);
+}
+
+// After steps without drafts, on a machine where each token after the first adds this share.
+StepCost cost_with(double extra_share) {
+  StepCost cost;
+  for (int step = 0; step < 500; step++) {
+    const size_t tokens = 1 << step % 7;
+    cost.observe(tokens, 10 * (1 + extra_share * (tokens - 1)));
+    cost.note_decisions(1, cost.of(1));
+  }
+  return cost;
+}
+
+size_t runs_bought(const Bid& bid, const StepCost& cost) {
+  return buy_drafts({bid}, {bid.known, 512, 64}, cost).runs[0];
 }
 
 TEST(Scheduler, DraftsOnlyAsFarAsItPays) {
-  const auto drafted = [](double share) {
-    return plan_step({{1, true, {0.8, 0.6, 0.3, 0.1}}}, {512, 64, 64, share})[0].drafted;
-  };
-  EXPECT_EQ(drafted(0.01), 4u);
-  EXPECT_EQ(drafted(0.25), 2u);
-  EXPECT_EQ(drafted(0.9), 0u);
+  const Bid bid{1, {{1, 0.8}, {1, 0.6}, {1, 0.15}, {1, 0.1}}};
+  EXPECT_EQ(runs_bought(bid, cost_with(0.01)), 4u);
+  EXPECT_EQ(runs_bought(bid, cost_with(0.25)), 2u);
+  EXPECT_EQ(runs_bought(bid, cost_with(0.95)), 0u);
 }
 
-TEST(StepCost, ForgetsAStallThatStoppedDrafts) {
+TEST(Scheduler, WeighsAGuessByTheForcedTextThatItRisksAndWhatItLeadsTo) {
+  const StepCost cost = cost_with(0.25);
+  EXPECT_EQ(runs_bought({1, {{1, 0.6}}}, cost), 1u);
+  EXPECT_EQ(runs_bought({1, {{12, 0.6}}}, cost), 0u);
+  EXPECT_EQ(runs_bought({1, {{12, 0.6}, {1, 0.59}, {1, 0.58}, {1, 0.57}}}, cost), 4u);
+}
+
+TEST(Scheduler, CountsTheTokensThatAWrongDraftMakesAHybridEvaluateAgain) {
+  const StepCost cost = cost_with(0.1);
+  Bid bid{30, {{1, 0.6}, {1, 0.4}}};
+  for (const size_t rollback_tokens : {0, 1, 2}) {
+    bid.rollback_tokens = rollback_tokens;
+    EXPECT_EQ(runs_bought(bid, cost), rollback_tokens);
+  }
+}
+
+TEST(StepCost, LearnsWhatBatchesCostAndForgetsAStall) {
+  for (const double share : {0.02, 0.25, 0.6})
+    EXPECT_NEAR(cost_with(share).of(8) / cost_with(share).of(1), 1 + 7 * share, 0.1 * (1 + 7 * share));
   StepCost cost;
   cost.observe(1, 10);
   cost.observe(2, 5000);
-  EXPECT_GE(cost.extra_token_share(), 0.9);
   for (int step = 0; step < 100; step++) cost.observe(1, 10);
-  EXPECT_LT(cost.extra_token_share(), 0.4);
+  EXPECT_LT(cost.of(2) / cost.of(1), 1.5);
 }
 
 TEST(StepCost, SizesPrefillByTime) {

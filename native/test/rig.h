@@ -16,16 +16,19 @@ namespace llamaloop::test {
 inline const Levers kAllLevers{Reuse::kShared, true, true, 64 << 20};
 inline const Levers kNoLevers{Reuse::kNone, false, false, 0};
 
-inline Model load_tiny_model(const std::string& architecture, int context) {
+inline Model load_tiny_model(const std::string& architecture, int context, const std::string& draft = "") {
   start_runtime(LLAMALOOP_RUNTIME_DIR, true);
   ModelOptions options;
   options.path = testing::TempDir() + "llamaloop-" + std::to_string(std::random_device()()) + ".gguf";
   options.context = context;
   options.use_gpu = false;
+  options.use_head = true;
   write_tiny_model(options.path, architecture);
+  if (!draft.empty()) write_tiny_model(options.draft_path = options.path + ".draft", draft);
   Model model(options, [](float) { return true; });
   std::error_code still_mapped;
-  std::filesystem::remove(options.path, still_mapped);
+  for (const std::string& path : {options.path, options.draft_path})
+    std::filesystem::remove(path, still_mapped);
   return model;
 }
 
@@ -43,8 +46,9 @@ inline Tokens operator+(Tokens a, const Tokens& b) {
 
 // A stepper on a tiny model that checks the cache after every step, and gathers each request's updates.
 struct Rig {
-  explicit Rig(const Levers& levers, const std::string& architecture = "llama", int context = 1024)
-      : model(load_tiny_model(architecture, context)), stepper(model, vocabulary, levers) {}
+  explicit Rig(const Levers& levers, const std::string& architecture = "llama", int context = 1024,
+               const std::string& draft = "")
+      : model(load_tiny_model(architecture, context, draft)), stepper(model, vocabulary, levers) {}
 
   ~Rig() { stepper.flush(); }
 

@@ -107,7 +107,7 @@ void add_layer(Weights& weights, const std::string& architecture, uint32_t index
 void write_tiny_model(const std::string& path, const std::string& kind,
                       const std::vector<std::string>& markers) {
   const bool is_wide = kind == "llama_wide", has_experts = kind == "llama_experts",
-             has_delta_net = kind.rfind("qwen35", 0) == 0;
+             has_delta_net = kind.rfind("qwen35", 0) == 0, has_head = kind == "qwen35_head";
   const std::string architecture = kind.substr(0, kind.find('_'));
   const uint32_t heads = is_wide ? 128 : kHeads, layers = is_wide ? 32 : kLayers;
   std::vector<std::string> tokens = byte_tokens();
@@ -124,7 +124,7 @@ void write_tiny_model(const std::string& path, const std::string& kind,
       {own + "context_length", 8192u},
       {own + "embedding_length", kWidth},
       {own + "feed_forward_length", kHidden},
-      {own + "block_count", layers},
+      {own + "block_count", layers + has_head},
       {own + "attention.head_count", architecture == "mamba" ? 0 : heads},
       {own + "attention.key_length", kHeadSize},
       {own + "attention.value_length", kHeadSize},
@@ -147,6 +147,7 @@ void write_tiny_model(const std::string& path, const std::string& kind,
        std::string("{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
                    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}")},
   };
+  if (has_head) metadata.emplace_back(own + "nextn_predict_layers", 1u);
   if (is_hybrid) metadata.emplace_back(own + "attention.head_count_kv", std::vector<int32_t>{0, kHeads});
   if (has_experts)
     metadata.insert(metadata.end(), {{own + "expert_count", kExperts}, {own + "expert_used_count", 2u}});
@@ -164,8 +165,13 @@ void write_tiny_model(const std::string& path, const std::string& kind,
   weights.matrix("token_embd", tokens.size(), kWidth);
   weights.matrix("output", tokens.size(), kWidth);
   weights.norm(is_hybrid ? "token_embd_norm" : "output_norm");
-  for (uint32_t layer = 0; layer < layers; layer++)
+  for (uint32_t layer = 0; layer < layers + has_head; layer++)
     add_layer(weights, architecture, layer, heads, has_experts);
+  if (has_head) {
+    const std::string head = "blk." + std::to_string(layers) + ".nextn.";
+    weights.matrix(head + "eh_proj", kWidth, 2 * kWidth);
+    for (const char* name : {"enorm", "hnorm"}) weights.norm(head + name);
+  }
   write_gguf(has_experts ? path + ".floats" : path, metadata, weights.tensors, [](float) {});
   // As in real files: the kernels take experts that are quantised.
   if (has_experts) quantize_gguf(path + ".floats", path, "Q8_0", 1);

@@ -73,6 +73,7 @@ function timingsFrame({ usage, timings }: Done): Frame {
     forced_n: timings.forcedTokens,
     draft_n: timings.draftedTokens,
     draft_n_accepted: timings.acceptedTokens,
+    passes_n: timings.passes,
     retry_n: timings.retries,
     ...(timings.cacheMiss && { cache_miss: timings.cacheMiss }),
   };

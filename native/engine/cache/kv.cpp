@@ -87,6 +87,11 @@ void Kv::share(int from, int to, size_t length, size_t unshared) {
   note_added(to, unshared);
 }
 
+void Kv::take_recurrent_state(int slot, const Excerpt& from) {
+  // No range applies to a recurrent state.
+  llama_memory_seq_cp(memory_, from.slot, slot, 0, 0);
+}
+
 bool Kv::append(int slot, const State& cells, size_t length) {
   const size_t held = cells_[slot].size();
   const bool is_loaded = load(scratch_slot_, cells, Part::kAll);

@@ -40,10 +40,11 @@ class Kv {
 
   // Accounts for cells that llama.cpp has just added.
   void note_added(int slot, size_t count);
-  // A recurrent state must be dropped first, unless `length` is 0.
+  // A recurrent state must be dropped first, unless `length` is 0 or llama.cpp can roll it back there.
   void truncate(int slot, size_t length);
   // Lets the empty slot `to` share the first cells of `from`. The last `unshared` are counted as new.
   void share(int from, int to, size_t length, size_t unshared);
+  void take_recurrent_state(int slot, const Excerpt& from);
   // Extends `slot` to `length` from saved cells, all of which must fit for a moment.
   bool append(int slot, const State& cells, size_t length);
 

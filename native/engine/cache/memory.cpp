@@ -76,9 +76,8 @@ class Hybrid : public Memory {
     return cells;
   }
 
-  StatePtr save_checkpoint(int slot, size_t length) override {
-    return kv_.save(Kv::Excerpt(kv_, slot, 0, length).slot, Part::kPartial);
-  }
+  // Not from an excerpt, which would miss a rollback that is still to be done.
+  StatePtr save_checkpoint(int slot, size_t) override { return kv_.save(slot, Part::kPartial); }
   bool load_checkpoint(int slot, const State& state, size_t length) override {
     return kv_.load(slot, state, Part::kPartial) && size_t(kv_.positions(slot).second + 1) == length;
   }
@@ -110,6 +109,9 @@ class SlidingWindow : public Hybrid {
     const auto [first, last] = kv_.positions(slot);
     return first >= 0 && size_t(first) <= length - std::min(length, window_ - 1) &&
            size_t(last + 1) >= length;
+  }
+  StatePtr save_checkpoint(int slot, size_t length) override {
+    return kv_.save(Kv::Excerpt(kv_, slot, 0, length).slot, Part::kPartial);
   }
 };
 

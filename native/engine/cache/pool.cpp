@@ -5,7 +5,12 @@
 namespace llamaloop {
 
 Pool::Pool(const Model& model)
-    : capacity(model.pool_tokens), kv_(model), memory_(Memory::of(model, kv_)), slots_(model.slots) {}
+    : capacity(model.pool_tokens),
+      kv_(model),
+      memory_(Memory::of(model, kv_)),
+      slots_(model.slots),
+      rollback_tokens_(memory_->rewinds_within_batch() ? SIZE_MAX : llama_n_rs_seq(model.context())),
+      can_mark_(model.is_recurrent()) {}
 
 std::vector<int> Pool::running() const {
   std::vector<int> found;
@@ -37,7 +42,20 @@ bool Pool::can_resume(int slot, size_t length) const {
   return length == slots_[slot].tokens.size() ? slots_[slot].is_whole : memory_->can_rewind(slot, length);
 }
 
+Pool::Undo Pool::undo_limits(int slot, bool is_alone) const {
+  if (memory_->rewinds_within_batch()) return {SIZE_MAX, SIZE_MAX};
+  // Beside another sequence a state may be moved without its snapshots, and there is room for one mark.
+  if (!is_alone || !can_mark_) return {0, 0};
+  // A mark would miss a rollback that is still to be done.
+  return {rollback_tokens_, slots_[slot].may_be_rolling_back ? rollback_tokens_ : SIZE_MAX};
+}
+
+void Pool::expect_draft(int slot, size_t tokens) {
+  if (tokens > rollback_tokens_) mark_.emplace(kv_, slot, kv_.length(slot), kv_.length(slot));
+}
+
 void Pool::cut(int index, size_t length) {
+  mark_.reset();  // after a failed batch
   Slot& slot = slots_[index];
   slot.is_whole = can_resume(index, length);
   memory_->cut(index, length);
@@ -73,9 +91,16 @@ bool Pool::load_checkpoint(int slot, const Checkpoint& checkpoint) {
 }
 
 void Pool::note_decoded(int slot, size_t count) {
-  const size_t accepted = slots_[slot].runner->evaluated;
+  size_t& accepted = slots_[slot].runner->evaluated;
+  const size_t before = kv_.length(slot), rejected = before + count - accepted;
   decoded += count;
   kv_.note_added(slot, count);
+  slots_[slot].may_be_rolling_back = rejected > 0 && rejected <= rollback_tokens_;
+  if (rejected > rollback_tokens_) {
+    kv_.take_recurrent_state(slot, mark_.value());
+    accepted = before;
+  }
+  mark_.reset();
   kv_.truncate(slot, accepted);
   follow_runner(slot, accepted);
 }

@@ -16,9 +16,10 @@ struct Slot {
 
   Sequence* runner = nullptr;
   Hash key{};
-  Tokens tokens;         // exactly those in its cells
-  bool is_whole = true;  // otherwise it has only the cells, and needs a checkpoint to go on
-  Checkpoint newest;     // kept here whatever the tiers can hold
+  Tokens tokens;                     // exactly those in its cells
+  bool is_whole = true;              // otherwise it has only the cells, and needs a checkpoint to go on
+  bool may_be_rolling_back = false;  // llama.cpp finishes that in the next batch
+  Checkpoint newest;                 // kept here whatever the tiers can hold
   UseTime last_used;
   uint64_t idle_since = 0;  // counted in tokens decoded
   size_t durable = 0;       // this many of its tokens belong on disk,
@@ -28,6 +29,11 @@ struct Slot {
 // The slots of the KV cache. Changing one through these methods keeps its record true.
 class Pool {
  public:
+  // How many drafted tokens at the end of a batch can be taken back: by themselves, and at all.
+  struct Undo {
+    size_t by_rollback, most;
+  };
+
   explicit Pool(const Model& model);
 
   int size() const { return static_cast<int>(slots_.size()); }
@@ -43,6 +49,9 @@ class Pool {
   int first_empty() const;
   // Whether a text can go on from this many of the slot's tokens without a checkpoint.
   bool can_resume(int slot, size_t length) const;
+
+  Undo undo_limits(int slot, bool is_alone) const;
+  void expect_draft(int slot, size_t tokens);
 
   void cut(int slot, size_t length);
   void share(int from, int to, size_t length);
@@ -63,6 +72,11 @@ class Pool {
   Kv kv_;
   std::unique_ptr<Memory> memory_;
   std::vector<Slot> slots_;
+  const size_t rollback_tokens_;
+  const bool can_mark_;
+  // The recurrent state from before a batch. It is shared, and the batch writes elsewhere, so it costs no
+  // copy.
+  std::optional<Kv::Excerpt> mark_;
 };
 
 }  // namespace llamaloop

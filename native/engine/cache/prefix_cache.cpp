@@ -169,7 +169,8 @@ bool PrefixCache::load_next_block(int slot, Restoration& restoration) {
 
 size_t PrefixCache::tokens_until_checkpoint(const Sequence& sequence) const {
   const auto next = sequence.checkpoints.upper_bound(sequence.evaluated);
-  const bool must_stop = takes_checkpoints() && !allows_drafts() && next != sequence.checkpoints.end();
+  const bool must_stop =
+      takes_checkpoints() && !pool_.memory().rewinds_within_batch() && next != sequence.checkpoints.end();
   return must_stop ? *next - sequence.evaluated : sequence.pending();
 }
 

@@ -27,10 +27,15 @@ class PrefixCache {
   Admission admit(Sequence& sequence);
   // Loads stored blocks for a moment. If one is unusable, the sequence loses its slot and is admitted anew.
   void restore(Sequence& sequence);
-  bool allows_drafts() const { return pool_.memory().rewinds_within_batch(); }
+  Pool::Undo undo_limits(const Sequence& sequence, bool is_alone) const {
+    return pool_.undo_limits(sequence.slot, is_alone);
+  }
+  // Before a batch that ends in this many drafted tokens.
+  void expect_draft(const Sequence& sequence, size_t tokens) { pool_.expect_draft(sequence.slot, tokens); }
   // How many of its pending tokens may go into one batch, where a checkpoint must end a batch.
   size_t tokens_until_checkpoint(const Sequence& sequence) const;
-  // Accounts for `decoded` tokens in the last batch, and drops those past `sequence.evaluated`.
+  // Accounts for `decoded` tokens in the last batch, and drops those past `sequence.evaluated`. Where only
+  // the whole step can be undone, `evaluated` goes back to its start.
   void note_step(Sequence& sequence, size_t decoded);
   // Leaves its text behind for reuse, unless its cells are in doubt.
   void release(Sequence& sequence, bool keep_text);
