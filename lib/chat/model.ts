@@ -9,6 +9,7 @@ import { GENERIC } from "./dialects/catalog.js";
 import { type CompiledPlan, Grammars } from "./grammars.js";
 import { IdlePrefill } from "./idle-prefill.js";
 import { checkGeneration, contextExceeded, refuseFarPastContext } from "./limits.js";
+import { Openings } from "./openings.js";
 import type { CallableTool, ReplyPlan } from "./plan.js";
 import { Layout, promptSource, textsOf, tokenizePrompt } from "./prompt.js";
 import { type ReplyJob, ReplyRun } from "./reply.js";
@@ -77,6 +78,7 @@ type Choice = (sampling: SamplingOptions | undefined) => Accepted;
 export class ChatModel {
   readonly #jobs: Jobs;
   readonly #grammars: Grammars;
+  readonly #openings: Openings;
   readonly #idle: IdlePrefill;
 
   constructor(
@@ -85,6 +87,7 @@ export class ChatModel {
   ) {
     this.#jobs = new Jobs(engine, template);
     this.#grammars = new Grammars(engine, this.#jobs);
+    this.#openings = new Openings(engine, this.#jobs);
     this.#idle = new IdlePrefill(engine, this.#jobs, template?.traits.reasoning !== undefined);
   }
 
@@ -112,6 +115,7 @@ export class ChatModel {
 
   /** Does what all of a request's choices have in common. The result makes one choice. */
   async prepare(request: ChatRequest, signal?: AbortSignal): Promise<Choice> {
+    this.#idle.giveWay();
     const { contextTokens } = this.engine.facts;
     const kept = request.truncate
       ? await truncated(request, contextTokens, (cut) => this.countTokens(cut, signal))
@@ -126,12 +130,7 @@ export class ChatModel {
     const { engine } = this;
     const { levers, facts } = engine;
     const isShared = levers.reuse === "shared";
-    const prompt = await this.#jobs.run(
-      "prompt",
-      [source, isShared ? "generate-and-share" : "generate"],
-      signal,
-    );
-    const tokenizing = tokenizePrompt(engine, prompt);
+    const { prompt, tokenizing } = await this.#openings.render(request.scope ?? "", source, signal);
     // A prompt that turns out too long is not worth a grammar.
     if (prompt.text.length >= facts.contextTokens) this.#checkRoom((await tokenizing).length);
     const dialect = this.template?.traits.dialect;

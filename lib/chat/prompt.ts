@@ -1,4 +1,4 @@
-import type { Chunk } from "../engine/addon.js";
+import type { Chunk, Span } from "../engine/addon.js";
 import type { Engine } from "../engine/engine.js";
 import { jsonText } from "../json.js";
 import type { Landmark } from "./compose/outline.js";
@@ -71,9 +71,12 @@ export function textsOfMessage(message: Message): string[] {
 }
 
 /** A first token is added if the model wants one. */
-export function tokenizePrompt(engine: Engine, { spans }: SplitText): Promise<Int32Array> {
-  const { opening } = engine.facts;
-  return engine.tokenize(spans[0] === opening[0] ? spans : [...opening, ...spans]);
+export function framedSpans({ facts: { opening } }: Engine, { spans }: SplitText): Span[] {
+  return spans[0] === opening[0] ? spans : [...opening, ...spans];
+}
+
+export function tokenizePrompt(engine: Engine, prompt: SplitText): Promise<Int32Array> {
+  return engine.tokenize(framedSpans(engine, prompt));
 }
 
 /** A rendered prompt's landmarks, counted in its tokens. */

@@ -50,6 +50,8 @@ export interface RenderedPrompt extends SplitText {
   hasCalls: boolean;
   /** Empty unless the prompt is to be shared. */
   landmarks: Landmark[];
+  /** Likewise: what the system text and the tools alone make a prompt start with. */
+  opening: string;
   /** Recent input as it would look inside a JSON string, where an edit or a quotation repeats it. */
   escapedInput: string;
 }
@@ -137,8 +139,12 @@ export class Renderer {
     private readonly chatTemplate: ChatTemplate | undefined,
   ) {}
 
-  /** To be counted or shown, a prompt is given whole however long it is. */
-  prompt(source: PromptSource, use: "generate" | "generate-and-share" | "inspect"): RenderedPrompt {
+  /** To be counted or shown, a prompt is given whole however long it is. A `knownOpening` saves a second rendering. */
+  prompt(
+    source: PromptSource,
+    use: "generate" | "generate-and-share" | "inspect",
+    knownOpening = "",
+  ): RenderedPrompt {
     const { traits } = this.#template();
     const { reasoning: style, dialect } = traits;
     const conversation = new Conversation(this.#template(), this.vocabulary, source);
@@ -159,11 +165,11 @@ export class Renderer {
     const split = this.split(text, use === "inspect");
     const guard = (given: string): string => guarded(this.vocabulary, given);
     const prefill = begun ? writeBegunTurn(begun, traits, reasoning?.state === "open", guard) : "";
-    const landmarks = (): Landmark[] => {
-      const hasOpening = history.system || source.tools.length > 0;
-      const stableText = hasOpening ? unguarded(conversation.upToStandIn([userTurn(STAND_IN)])) : "";
-      return outline(split.text, stableText, { ...source, system: history.system }, this.vocabulary);
-    };
+    const isShared = use === "generate-and-share";
+    // It may hold the date.
+    let opening = split.text.startsWith(knownOpening) ? knownOpening : "";
+    if (isShared && !opening && (history.system || source.tools.length > 0))
+      opening = unguarded(conversation.upToStandIn([userTurn(STAND_IN)]));
     return {
       ...split,
       prefill: this.split(prefill, use === "inspect"),
@@ -173,7 +179,10 @@ export class Renderer {
       })),
       reasoning,
       hasCalls: history.turns.some(({ calls }) => calls.length > 0),
-      landmarks: use === "generate-and-share" ? landmarks() : [],
+      landmarks: isShared
+        ? outline(split.text, opening, { ...source, system: history.system }, this.vocabulary)
+        : [],
+      opening,
       escapedInput: escapedInput(history),
     };
   }
