@@ -1,10 +1,10 @@
-// Usage: npm run bench -- [NAME...] [--model M] [--rounds N] [--llama-server "PROGRAM FLAGS"]
+// Usage: npm run bench -- [NAME...] [--model M] [--draft M|off] [--rounds N] [--llama-server "PROGRAM FLAGS"]
 //   [--against stock,ollama,node-llama-cpp,llama-server] [--chart FILE]
 // A name is one of overheads.js's measurements, or a workload, alone or as in `calls:large`.
 
 import { cpus } from "node:os";
 import { parseArgs } from "node:util";
-import { resolveModel } from "../../dist/models/resolve.js";
+import { resolveDraft, resolveModel } from "../../dist/models/resolve.js";
 import { fail } from "../system.js";
 import { OVERHEADS } from "./overheads.js";
 import { comparePeers } from "./peers.js";
@@ -15,6 +15,7 @@ const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     model: { type: "string", default: "smollm2-1.7b:Q4_K_M" },
+    draft: { type: "string" },
     rounds: { type: "string", default: "3" },
     "llama-server": { type: "string" },
     against: { type: "string" },
@@ -28,7 +29,9 @@ if (positionals.length === 0) values.chart ??= "docs/benchmark.svg";
 const isChosen = (name, size) =>
   positionals.length === 0 || positionals.includes(name) || positionals.includes(`${name}:${size}`);
 
-const { path } = await resolveModel(values.model);
+const local = await resolveModel(values.model);
+const { path } = local;
+values.draft = await resolveDraft(local, values.draft);
 console.log(
   `${values.model} on ${THREADS} threads of ${cpus()[0].model.trim()}, Node ${process.versions.node}`,
 );

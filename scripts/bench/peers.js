@@ -26,7 +26,7 @@ async function contenders(model, options) {
     "node-llama-cpp": () => nodeLlamaCpp(model, render),
     "llama-server": () => program && llamaServer(program, flags, model, render),
   };
-  const servers = [llamaloop("llamaloop", model)];
+  const servers = [llamaloop("llamaloop", model, options.draft ? ["--draft", options.draft] : [])];
   for (const name of options.against?.split(",") ?? Object.keys(others))
     servers.push(await (others[name] ?? fail(`${name} is not one of ${Object.keys(others).join(", ")}`))());
   return servers.filter(Boolean);
@@ -47,6 +47,7 @@ export async function comparePeers(model, isChosen, options) {
   const cases = [0, 1].flatMap((size) =>
     WORKLOADS.filter(({ name }) => isChosen(name, size ? "large" : "small")).map((workload) => ({
       ...workload,
+      size,
       tokens: workload.sizes[size],
       runs: new Map(),
     })),
@@ -57,9 +58,9 @@ export async function comparePeers(model, isChosen, options) {
     await (await server.start()).ask({ messages: [{ role: "user", content: "Hello." }], max_tokens: 4 });
 
   for (let round = 0; round < Number(options.rounds); round++) {
-    for (const { title, tokens, run, runs } of cases) {
+    for (const { title, size, tokens, run, runs } of cases) {
       for (const server of round % 2 ? servers.toReversed() : servers) {
-        const result = await run(server, tokens, `Shift ${round}-${tokens}`);
+        const result = await run(server, tokens, `Shift ${round}-${tokens}`, 2 * round + size);
         runs.set(server, [...(runs.get(server) ?? []), result]);
         console.error(`${title}, ${tokens}: ${server.name} ${cell([result])}`);
       }
@@ -69,7 +70,7 @@ export async function comparePeers(model, isChosen, options) {
 
   console.log("\nSeconds (prompt tokens/reply tokens/calls), and how many times faster llamaloop is\n");
   console.log(
-    `| Workload | Tokens | ${servers.map(({ name }) => name).join(" | ")} | vs stock | vs best peer | Forced, drafted |`,
+    `| Workload | Tokens | ${servers.map(({ name }) => name).join(" | ")} | vs stock | vs best peer | Forced, drafted, passes |`,
   );
   console.log(`|${"---|".repeat(servers.length + 5)}`);
   const bars = cases.map(({ title, tokens, runs }) => {
@@ -85,7 +86,9 @@ export async function comparePeers(model, isChosen, options) {
       ...servers.map((server) => cell(runs.get(server))),
       ...Object.values(ratios).map((ratio) => (Number.isFinite(ratio) ? `${ratio.toFixed(1)}x` : "")),
     ];
-    console.log(`| ${columns.join(" | ")} | ${share("forced_n")}, ${share("draft_n_accepted")} |`);
+    console.log(
+      `| ${columns.join(" | ")} | ${share("forced_n")}, ${share("draft_n_accepted")}, ${share("passes_n")} |`,
+    );
     return { label: `${title} (${tokens})`, ...ratios };
   });
   console.log(

@@ -19,6 +19,9 @@ export const TOOLS = [
 
 const PRODUCTS = ["kettle", "umbrella", "backpack", "lamp", "toaster", "blanket", "hammer"];
 const CITIES = ["Lyon", "Porto", "Leeds", "Graz", "Turin"];
+const WANTED = `${PRODUCTS.join(" ")} teapot ladder pillow scarf wrench candle mirror basket stapler
+  helmet skillet tripod doormat colander notebook thermos`.split(/\s+/);
+const TOWNS = [...CITIES, "Bergen", "Malaga", "Krakow", "Ghent", "Tartu", "Cork", "Split", "Basel"];
 const PHRASINGS = [
   ({ id }) => [`Where is order ${id}?`, "track_order", { order_id: id }],
   ({ product, n }) => [`Add ${n} of the ${product} to my cart.`, "add_to_cart", { product, quantity: n }],
@@ -34,8 +37,8 @@ export function shopRequest(i) {
   const values = {
     id: 1000 + ((i * 7919) % 9000),
     n: 2 + (i % 7),
-    product: PRODUCTS[(i * 3) % 7],
-    city: CITIES[i % 5],
+    product: WANTED[(i * 3) % WANTED.length],
+    city: TOWNS[i % TOWNS.length],
   };
   const [content, name, expected] = PHRASINGS[i % PHRASINGS.length](values);
   return { content, name, expected };

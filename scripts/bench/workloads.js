@@ -1,10 +1,36 @@
-// Each workload returns the seconds that it took and the replies that it got, for checking.
+// Each workload returns the seconds that it took and the replies that it got, for checking. Its `serial`
+// differs for each run, so that no reply can be guessed from an earlier one.
 
 import { CODING_TOOLS, fileText, systemText } from "./coding-agent.js";
 import { policy, shopRequest, TOOLS } from "./shop.js";
 
 /** What the four tools, their instructions and the examples take of a prefix. */
 const TOOL_TOKENS = 860;
+const ESSAYS = [
+  "how canals changed trade",
+  "the life of honeybees",
+  "why languages die out",
+  "the invention of the printing press",
+  "what causes earthquakes",
+  "the place of music in schools",
+].map((topic) => `Write a long essay about ${topic}.`);
+const PROGRAMS = [
+  "a Python class for an LRU cache",
+  "a JavaScript parser for CSV files",
+  "a C program that counts the words of its input",
+  "a Python script that finds duplicate files",
+  "a Java class for a bank account",
+  "a Go server that shortens URLs",
+].map((program) => `Write ${program}, with tests.`);
+const SUMS = [
+  ["sum", "items", "item"],
+  ["max", "parts", "part"],
+  ["min", "boxes", "box"],
+  ["sorted", "goods", "good"],
+  ["any", "loads", "load"],
+  ["set", "units", "unit"],
+];
+const pick = (list, serial) => list[serial % list.length];
 const user = (content) => ({ role: "user", content });
 const system = (tokens, variant) => ({ role: "system", content: policy(tokens - TOOL_TOKENS, variant) });
 const call = (server, messages, max_tokens = 60) => server.ask({ messages, tools: TOOLS, max_tokens });
@@ -23,12 +49,12 @@ async function timed(work) {
 const firstToken = (server, tokens, variant, question = "Hello.") =>
   call(server, [system(tokens, variant), user(question)], 1);
 
-async function shortCalls(server, tokens, variant) {
+async function shortCalls(server, tokens, variant, serial) {
   await firstToken(server, tokens, variant);
   return timed(async () => {
     const replies = [];
-    for (const i of [0, 1, 2])
-      replies.push(await call(server, [system(tokens, variant), user(shopRequest(i).content)]));
+    for (let i = 0; i < 6; i++)
+      replies.push(await call(server, [system(tokens, variant), user(shopRequest(6 * serial + i).content)]));
     return replies;
   });
 }
@@ -36,7 +62,7 @@ async function shortCalls(server, tokens, variant) {
 async function agent(server, prefix, number) {
   const [messages, replies] = [[prefix], []];
   for (let turn = 0; turn < 3; turn++) {
-    messages.push(user(shopRequest(8 * (number + 1) + ((number + turn) % 4)).content));
+    messages.push(user(shopRequest(1000 + 3 * number + turn).content));
     const reply = await call(server, messages);
     replies.push(reply);
     messages.push({
@@ -49,13 +75,21 @@ async function agent(server, prefix, number) {
   return replies;
 }
 
-function edit(server, tokens, variant) {
+async function agents(server, tokens, variant, serial) {
+  await firstToken(server, tokens, variant);
+  return timed(() =>
+    Promise.all([0, 1, 2, 3].map((n) => agent(server, system(tokens, variant), 4 * serial + n))),
+  );
+}
+
+function edit(server, tokens, variant, serial) {
   const names = ["price", "weight", "stock", "rating", "height", "width", "margin"];
+  const [verb, list, item] = pick(SUMS, serial);
   const lines = Array.from({ length: Math.round(tokens / 27) }, (_, i) => {
-    const name = `${names[i % 7]}${i < 7 ? "" : i}`;
-    return `def total_${name}(items):\n    return sum(item.${name} for item in items)\n`;
+    const name = `${pick(names, i + serial)}${i < 7 ? "" : i}`;
+    return `def ${verb}_${name}(${list}):\n    return ${verb}(${item}.${name} for ${item} in ${list})\n`;
   });
-  const content = `${variant}. Rename the parameter "items" to "rows" in this file. Reply with the whole file only.\n\n${lines.join("\n")}`;
+  const content = `${variant}. Rename the parameter "${list}" to "rows" in this file. Reply with the whole file only.\n\n${lines.join("\n")}`;
   return timed(() => server.ask({ messages: [user(content)], max_tokens: tokens }));
 }
 
@@ -107,13 +141,8 @@ function codingDay(server, resultTokens, variant) {
   });
 }
 
-const prose = (server, tokens, variant) =>
-  timed(() =>
-    server.ask({
-      messages: [user(`${variant}. Write a long essay about the history of lighthouses.`)],
-      max_tokens: tokens,
-    }),
-  );
+const freeText = (tasks) => (server, tokens, _, serial) =>
+  timed(() => server.ask({ messages: [user(pick(tasks, serial))], max_tokens: tokens }));
 
 /** In this order, a prefix that one workload has evaluated is warm for the next, which saves minutes. */
 export const WORKLOADS = [
@@ -123,14 +152,13 @@ export const WORKLOADS = [
     sizes: [1400, 7000],
     run: (server, ...rest) => timed(() => firstToken(server, ...rest)),
   },
-  { name: "calls", title: "3 short calls on a warm prefix", sizes: [900, 4000], run: shortCalls },
+  { name: "calls", title: "6 short calls on a warm prefix", sizes: [900, 4000], run: shortCalls },
   { name: "restart", title: "Start to first token, known prefix", sizes: [1400, 4000], run: restart },
   {
     name: "agents",
-    title: "4 agents, 3 turns each, new prefix",
+    title: "4 agents, 3 turns each, on a warm prefix",
     sizes: [900, 4000],
-    run: (server, tokens, variant) =>
-      timed(() => Promise.all([0, 1, 2, 3].map((n) => agent(server, system(tokens, `Team ${variant}`), n)))),
+    run: agents,
   },
   {
     name: "coding",
@@ -139,5 +167,6 @@ export const WORKLOADS = [
     run: codingDay,
   },
   { name: "edit", title: "An edit that repeats the prompt", sizes: [110, 1100], run: edit },
-  { name: "prose", title: "Free prose", sizes: [64, 640], run: prose },
+  { name: "prose", title: "Free prose", sizes: [128, 640], run: freeText(ESSAYS) },
+  { name: "code", title: "Free code", sizes: [128, 640], run: freeText(PROGRAMS) },
 ];
