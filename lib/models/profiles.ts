@@ -1,7 +1,7 @@
 export interface Profile {
   source: string;
   about: string;
-  /** The profile that drafts for it. */
+  /** The profile that drafts for it, in the quantization that pays best. */
   drafter?: string;
 }
 
@@ -32,7 +32,7 @@ export const PROFILES: ReadonlyMap<string, Profile> = new Map([
     {
       source: "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0",
       about: "3.4 GB, converted to 1.8 GB",
-      drafter: "smollm2-135m",
+      drafter: "smollm2-135m:Q4_0",
     },
   ],
   [

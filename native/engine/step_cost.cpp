@@ -11,7 +11,7 @@ namespace {
 constexpr double kStreamingStepMs = 300;
 constexpr double kQuietStepMs = 2000;
 constexpr size_t kFewestPrefillTokens = 4;
-constexpr size_t kStepsBetweenSingles = 100;
+constexpr size_t kWarmUpSteps = 3, kStepsBetweenSingles = 100;
 // A recent CPU's. It errs on the cheap side, since a size that seems dear is never tried.
 constexpr std::array kAssumedShape{1.0, 1.05, 1.15, 1.35, 2.2, 4.2, 8.2};
 constexpr double kScaleRate = 0.4, kLeastShapeRate = 0.08, kForgetting = 0.001, kDecisionFading = 0.85;
@@ -31,20 +31,24 @@ StepCost::StepCost(bool timed)
 
 void StepCost::observe(size_t tokens, double milliseconds) {
   steps_since_single_ = tokens == 1 ? 0 : steps_since_single_ + 1;
-  if (scale_ == 0) {
-    scale_ = milliseconds / of(tokens);
+  // The first steps also pay for memory that is new.
+  if (steps_++ < (is_timed ? kWarmUpSteps : 1)) {
+    scale_ *= milliseconds / of(tokens);
   } else if (is_timed && tokens <= 1 << (kKnots - 1)) {
-    fit_curve(tokens, milliseconds);
+    const double error = std::clamp(std::log(milliseconds / of(tokens)), -kLargestLogError, kLargestLogError);
+    scale_ *= std::exp(error * kScaleRate);
+    // One size over again says nothing about the others.
+    if (tokens != last_tokens_) fit_shape(tokens, error);
   }
+  last_tokens_ = tokens;
+  for (size_t k = 1; k < kKnots; k++) shape_[k] += (shape_[0] * kAssumedShape[k] - shape_[k]) * kForgetting;
   if (tokens == 1 || (tokens < kFewestPrefillTokens * 2 && prefill_ms_ > 0)) return;
   prefill_ms_ += (milliseconds / tokens - prefill_ms_) * (prefill_ms_ == 0 ? 1 : 0.3);
   // Tokens get dearer as a prompt gets deeper, so a rise counts at once.
   prefill_ms_ = std::max(prefill_ms_, (milliseconds - of(1)) / (tokens - 1));
 }
 
-void StepCost::fit_curve(size_t tokens, double milliseconds) {
-  const double error = std::clamp(std::log(milliseconds / of(tokens)), -kLargestLogError, kLargestLogError);
-  scale_ *= std::exp(error * kScaleRate);
+void StepCost::fit_shape(size_t tokens, double error) {
   const auto [below, way] = knot_of(tokens);
   for (const auto& [knot, weight] : {std::pair(below, 1 - way), std::pair(below + 1, way)}) {
     shape_[knot] *= std::exp(error * weight * std::max(kLeastShapeRate, 1 / (3 + samples_[knot])));
@@ -55,7 +59,6 @@ void StepCost::fit_curve(size_t tokens, double milliseconds) {
   for (size_t k = nearest + 1; k < kKnots; k++)
     shape_[k] = std::clamp(shape_[k], shape_[k - 1], 2 * shape_[k - 1]);
   for (size_t k = nearest; k-- > 0;) shape_[k] = std::clamp(shape_[k], shape_[k + 1] / 2, shape_[k + 1]);
-  for (size_t k = 1; k < kKnots; k++) shape_[k] += (shape_[0] * kAssumedShape[k] - shape_[k]) * kForgetting;
 }
 
 void StepCost::note_decisions(size_t decisions, double milliseconds) {
@@ -67,7 +70,7 @@ double StepCost::of(size_t tokens) const {
   constexpr size_t kLargest = 1 << (kKnots - 1);
   if (tokens > kLargest) return of(kLargest) + (tokens - kLargest) * bulk();
   const auto [below, way] = knot_of(tokens);
-  return (scale_ > 0 ? scale_ : 1) * (shape_[below] * (1 - way) + shape_[below + 1] * way);
+  return scale_ * (shape_[below] * (1 - way) + shape_[below + 1] * way);
 }
 
 double StepCost::bulk() const { return of(1 << (kKnots - 1)) / (1 << (kKnots - 1)); }

@@ -32,12 +32,12 @@ class StepCost {
  private:
   static constexpr size_t kKnots = 7;  // batches of 1, 2, 4 and so on
 
-  void fit_curve(size_t tokens, double milliseconds);
+  void fit_shape(size_t tokens, double error);
 
   // Depth and load move all sizes together, and fast. The shape belongs to the machine and the model.
-  double scale_ = 0;
+  double scale_ = 1;
   std::array<double, kKnots> shape_, samples_{};
-  size_t steps_since_single_ = 0;
+  size_t steps_ = 0, steps_since_single_ = 0, last_tokens_ = 0;
   double decisions_, decision_steps_;  // fading sums; the second counts in single-token steps
   double prefill_ms_ = 0;              // for each token, in large batches
 };

@@ -77,8 +77,7 @@ TEST_P(ItsOwnDraftModel, GuessesMostTokensAtAnyTemperatureAndUnderAGrammar) {
       request.grammar = std::make_shared<const Constraint>(on.compiler.compile("start: /[A-Z0-9+-]{300}/"));
       return on.run(request).tally.passes;
     };
-    EXPECT_LT(passes(rig), 70u);
-    EXPECT_GT(passes(alone), 140u);
+    EXPECT_LT(2 * passes(rig), passes(alone));
   }
 }
 

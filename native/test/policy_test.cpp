@@ -164,7 +164,7 @@ TEST(StepCost, LearnsWhatBatchesCostAndForgetsAStall) {
   for (const double share : {0.02, 0.25, 0.6})
     EXPECT_NEAR(cost_with(share).of(8) / cost_with(share).of(1), 1 + 7 * share, 0.1 * (1 + 7 * share));
   StepCost cost;
-  cost.observe(1, 10);
+  for (const double warming_up : {400, 30, 10, 10}) cost.observe(1, warming_up);
   cost.observe(2, 5000);
   for (int step = 0; step < 100; step++) cost.observe(1, 10);
   EXPECT_LT(cost.of(2) / cost.of(1), 1.5);

@@ -88,10 +88,10 @@ std::optional<Quote> ModelDrafter::quote(const Draft& draft) const {
   if (hidden_rows_ && drafted != (unread == 0)) return {};
 
   const auto ms = [&](size_t tokens) { return tokens > 0 ? share_ * cost_.of(tokens) : 0; };
-  // Catching up serves the steps to come, of which there may be as many as have passed without it.
+  // Catching up serves the steps to come, of which there may be more than have passed without it.
   const size_t waited = sequence.update.tally.passes - (lane.reader ? lane.asked_at : 0);
   const double behind_ms = ms(unread) + ms(drafted) - ms(1);
-  return Quote{ms(1), behind_ms / std::clamp<size_t>(waited, 1, sequence.room()), hit_rate_};
+  return Quote{ms(1), behind_ms / std::min(3 * std::max<size_t>(waited, 1) - 2, sequence.room()), hit_rate_};
 }
 
 void ModelDrafter::offer(const std::vector<Draft*>& drafts) try {
