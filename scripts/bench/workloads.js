@@ -1,6 +1,7 @@
 // Each workload returns the seconds that it took and the replies that it got, for checking. Its `serial`
 // differs for each run, so that no reply can be guessed from an earlier one.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { CODING_TOOLS, fileText, systemText } from "./coding-agent.js";
 import { policy, shopRequest, TOOLS } from "./shop.js";
 
@@ -49,8 +50,14 @@ async function timed(work) {
 const firstToken = (server, tokens, variant, question = "Hello.") =>
   call(server, [system(tokens, variant), user(question)], 1);
 
-async function shortCalls(server, tokens, variant, serial) {
+/** With a pause, in which a server may store the prefix. */
+async function warm(server, tokens, variant) {
   await firstToken(server, tokens, variant);
+  await sleep(tokens);
+}
+
+async function shortCalls(server, tokens, variant, serial) {
+  await warm(server, tokens, variant);
   return timed(async () => {
     const replies = [];
     for (let i = 0; i < 6; i++)
@@ -76,20 +83,20 @@ async function agent(server, prefix, number) {
 }
 
 async function agents(server, tokens, variant, serial) {
-  await firstToken(server, tokens, variant);
+  await warm(server, tokens, variant);
   return timed(() =>
     Promise.all([0, 1, 2, 3].map((n) => agent(server, system(tokens, variant), 4 * serial + n))),
   );
 }
 
-function edit(server, tokens, variant, serial) {
+function edit(server, tokens, _, serial) {
   const names = ["price", "weight", "stock", "rating", "height", "width", "margin"];
   const [verb, list, item] = pick(SUMS, serial);
   const lines = Array.from({ length: Math.round(tokens / 27) }, (_, i) => {
     const name = `${pick(names, i + serial)}${i < 7 ? "" : i}`;
     return `def ${verb}_${name}(${list}):\n    return ${verb}(${item}.${name} for ${item} in ${list})\n`;
   });
-  const content = `${variant}. Rename the parameter "${list}" to "rows" in this file. Reply with the whole file only.\n\n${lines.join("\n")}`;
+  const content = `Rename the parameter "${list}" to "rows" in this file. Reply with the whole file only.\n\n${lines.join("\n")}`;
   return timed(() => server.ask({ messages: [user(content)], max_tokens: tokens }));
 }
 

@@ -14,8 +14,8 @@ bool is_open(const Draft* draft) { return draft && draft->is_open(); }
 }  // namespace
 
 Drafting::Drafting(const Model& model, const Vocabulary& vocabulary, const StepCost& cost) : cost_(cost) {
-  drafters_.push_back(std::make_unique<TextDrafter>());
   drafters_.push_back(std::make_unique<CallDrafter>(vocabulary));
+  drafters_.push_back(std::make_unique<TextDrafter>());
   if (model.draft_context()) drafters_.push_back(std::make_unique<ModelDrafter>(model, cost));
 }
 

@@ -13,6 +13,7 @@ constexpr size_t kLeadInTokens = 4;
 constexpr size_t kTellingMatch = 3, kEstablishedCopy = 8;
 // The largest insertion or deletion that a place survives.
 constexpr size_t kLargestChange = 64;
+constexpr float kSeriousRival = 0.2f;
 
 // `source[next]` follows `length` tokens that the text ends in too.
 struct Match {
@@ -26,34 +27,38 @@ Tokens tail_of(const Text& text, size_t size) {
   return tail;
 }
 
-size_t match_length(const Tokens& tail, const Tokens& source, size_t next) {
+using Renames = std::unordered_map<Token, Token>;
+
+size_t match_length(const Tokens& tail, const Tokens& source, size_t next, const Renames& renames) {
+  const auto is_same = [&](Token written, Token original) {
+    if (written == original) return true;
+    const auto renamed = renames.find(original);
+    return renamed != renames.end() && renamed->second == written;
+  };
   const auto before = std::make_reverse_iterator(source.begin() + next);
-  return std::mismatch(tail.rbegin(), tail.rend(), before, source.rend()).first - tail.rbegin();
+  return std::mismatch(tail.rbegin(), tail.rend(), before, source.rend(), is_same).first - tail.rbegin();
 }
 
-// The last of the longest. A scan takes microseconds at any context size, so there is no index to maintain.
+// The longest whose next token is allowed, and of those the closest to `expected`. A scan takes microseconds
+// at any context size, so there is no index to maintain.
 template <class Allows>
-Match longest_match(const Tokens& tail, const Tokens& source, size_t end, Allows allows) {
-  Match best;
-  for (size_t next = end; next-- > 1 && best.length < tail.size();) {
-    if (source[next - 1] != tail.back()) continue;
-    const size_t length = match_length(tail, source, next);
-    if (length > best.length && allows(source[next])) best = {next, length};
+Match best_match(const Tokens& tail, const Tokens& source, size_t first, size_t end, size_t expected,
+                 const Renames& renames, Allows allows) {
+  const auto distance = [&](size_t next) { return std::max(next, expected) - std::min(next, expected); };
+  const bool is_rename =
+      std::any_of(renames.begin(), renames.end(), [&](auto entry) { return entry.second == tail.back(); });
+  Match best{expected, 0};
+  for (size_t next = std::max<size_t>(first, 1); next < end; next++) {
+    if (source[next - 1] != tail.back() && !is_rename) continue;
+    const size_t length = match_length(tail, source, next, renames);
+    const bool is_better =
+        length > best.length || (length == best.length && distance(next) < distance(best.next));
+    if (is_better && allows(source[next])) best = {next, length};
   }
   return best;
 }
 
-// The longest after `first`, and of those the closest to `expected`.
-Match nearest_match(const Tokens& tail, const Tokens& source, size_t first, size_t expected, size_t end) {
-  const auto distance = [&](size_t next) { return std::max(next, expected) - std::min(next, expected); };
-  Match best{expected, 0};
-  for (size_t next = first; next < std::min(end, expected + kLargestChange); next++) {
-    const size_t length = match_length(tail, source, next);
-    if (length > best.length || (length == best.length && distance(next) < distance(best.next)))
-      best = {next, length};
-  }
-  return best;
-}
+bool any_token(Token) { return true; }
 
 struct Source {
   const Tokens& tokens;
@@ -65,6 +70,24 @@ Source source_of(const Sequence& sequence, bool is_hints) {
   return is_hints ? Source{hints, hints.size()} : Source{sequence.tokens, sequence.prompt_length()};
 }
 
+Match match_near(const CopyPlace& place, const Source& source, const Tokens& tail, size_t strayed) {
+  const size_t expected = place.source + strayed;
+  return best_match(tail, source.tokens, place.source, std::min(source.size, expected + kLargestChange),
+                    expected, place.renames, any_token);
+}
+
+// A token that stands in another's place is a rename if the source goes on unchanged after it.
+void learn_rename(CopyPlace& place, const Source& source, const Tokens& tail, size_t strayed) {
+  if (strayed > 2 || place.source + strayed > source.size ||
+      source.tokens[place.source + strayed - 1] != tail.back())
+    return;
+  if (strayed == 1) {
+    place.renames.erase(tail.back());
+  } else {
+    place.renames[source.tokens[place.source]] = tail.end()[-2];
+  }
+}
+
 }  // namespace
 
 TextDrafter::TextDrafter() {
@@ -72,6 +95,7 @@ TextDrafter::TextDrafter() {
     copy_rates_[length] = (length + 1.5) / (length + 2.0);
     text_rates_[length] = length / (length + 2.5);
     turning_rates_[length] = length / (length + 6.0);
+    contested_rates_[length] = length / (length + 24.0);
   }
 }
 
@@ -87,7 +111,8 @@ void TextDrafter::offer_one(Draft& draft) {
   size_t length = 0;
   const auto search = [&](const Tokens& source) {
     if (length == tail.size()) return;
-    const Match match = longest_match(tail, source, source.size(), [&](Token t) { return draft.allows(t); });
+    const Match match = best_match(tail, source, 0, source.size(), source.size(), {},
+                                   [&](Token t) { return draft.allows(t); });
     if (match.length > length) token = source[match.next], length = match.length;
   };
   search(sequence.request.draft_hints);
@@ -95,18 +120,23 @@ void TextDrafter::offer_one(Draft& draft) {
     if (reply.scope == sequence.request.scope) search(reply.tokens);
   }
   search(sequence.tokens);
+  const std::optional<ScoredToken> rival = draft.best_offer();
   if (length == 0 || token == copied) return;
-  const bool is_turning = copied || (draft.choice() && draft.choice()->repeats == 0);
-  draft.offer(token, (is_turning ? turning_rates_ : text_rates_)[std::min(length, kMatchClasses)]);
+  const bool is_turning =
+      draft.choice() ? draft.choice()->repeats == 0 : draft.size() == sequence.prompt_length();
+  RateByMatch& rates = rival && rival->token != token && rival->score > kSeriousRival ? contested_rates_
+                       : is_turning                                                   ? turning_rates_
+                                                                                      : text_rates_;
+  draft.offer(token, rates[std::min(length, kMatchClasses)]);
 }
 
 std::optional<Token> TextDrafter::offer_copy(Draft& draft, const Tokens& tail) {
   const auto found = places_.find(&draft.sequence());
   if (found == places_.end() || found->second.copied < kEstablishedCopy) return {};
-  const Place& place = found->second;
+  const CopyPlace& place = found->second;
   const Source source = source_of(draft.sequence(), place.is_in_hints);
   const size_t strayed = draft.size() - place.text;
-  const Match match = nearest_match(tail, source.tokens, place.source, place.source + strayed, source.size);
+  const Match match = match_near(place, source, tail, strayed);
   // With nothing to match, the change may be a word for a word, unless it has gone on for longer.
   if (match.next >= source.size || (match.length == 0 && strayed > draft.tokens().size() + 2)) return {};
   const Token token = source.tokens[match.next];
@@ -120,7 +150,7 @@ std::optional<Token> TextDrafter::offer_copy(Draft& draft, const Tokens& tail) {
 
 void TextDrafter::note_step(const Sequence& sequence, size_t, int) {
   const Tokens& text = sequence.tokens;
-  Place& place = places_[&sequence];
+  CopyPlace& place = places_[&sequence];
   for (size_t size = std::max(place.followed, sequence.prompt_length()) + 1; size <= text.size(); size++) {
     place.followed = size;
     const Tokens tail = tail_of(text, size);
@@ -128,23 +158,17 @@ void TextDrafter::note_step(const Sequence& sequence, size_t, int) {
     if (size - place.text > kLargestChange) place.copied = 0;
     if (place.copied > 0) {
       const Source source = source_of(sequence, place.is_in_hints);
-      const size_t expected = place.source + size - place.text;
-      if (size == place.text + 1 && place.source < source.size) {
-        const Token original = source.tokens[place.source];
-        original == tail.back() ? void(place.renames.erase(original))
-                                : void(place.renames[original] = tail.back());
-      }
-      near = nearest_match(tail, source.tokens, place.source, expected, source.size);
+      learn_rename(place, source, tail, size - place.text);
+      near = match_near(place, source, tail, size - place.text);
     }
-    if (near.length < kTellingMatch) {
-      for (const bool is_hints : {true, false}) {
-        const Source source = source_of(sequence, is_hints);
-        const Match far = longest_match(tail, source.tokens, source.size, [](Token) { return true; });
-        if (far.length < near.length + kTellingMatch + (place.copied > 0)) continue;
-        near = far;
-        place.is_in_hints = is_hints;
-        place.copied = far.length;
-      }
+    for (const bool is_hints : {true, false}) {
+      if (near.length + kTellingMatch > tail.size()) break;
+      const Source source = source_of(sequence, is_hints);
+      const Match far = best_match(tail, source.tokens, 0, source.size, 0, place.renames, any_token);
+      if (far.length < near.length + kTellingMatch) continue;
+      near = far;
+      place.is_in_hints = is_hints;
+      place.copied = std::max(place.copied, far.length);
     }
     if (near.length < kTellingMatch) continue;
     place.source = near.next;
