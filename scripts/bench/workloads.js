@@ -96,7 +96,7 @@ function edit(server, tokens, _, serial) {
     const name = `${pick(names, i + serial)}${i < 7 ? "" : i}`;
     return `def ${verb}_${name}(${list}):\n    return ${verb}(${item}.${name} for ${item} in ${list})\n`;
   });
-  const content = `Rename the parameter "${list}" to "rows" in this file. Reply with the whole file only.\n\n${lines.join("\n")}`;
+  const content = `${lines.join("\n")}\nWrite this whole file again, with the parameter "${list}" renamed to "rows".`;
   return timed(() => server.ask({ messages: [user(content)], max_tokens: tokens }));
 }
 

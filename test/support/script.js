@@ -39,6 +39,7 @@ export function script({ engine }, ...replies) {
           forced: 0,
           drafted: 0,
           accepted: 0,
+          passes: 0,
           queueMs: 0,
           promptMs: 1,
           predictedMs: 1,

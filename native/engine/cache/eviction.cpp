@@ -8,8 +8,9 @@ namespace {
 constexpr size_t kShortestSavedPrefix = 128;
 // This many idle cells are always tolerated.
 constexpr size_t kMostIdleCells = 2048;
-// Evaluating this many tokens beside a cell costs about as much as moving it out and back.
-constexpr size_t kPatienceTokens = 1024;
+// Evaluating this many tokens beside a cell costs about as much as moving it out and back. Our kernels
+// pass over the cells that a token does not see, which leaves only their masks to pay for.
+constexpr size_t kPatienceTokens = 1024, kPatienceWithKernels = 32768;
 
 size_t stable_length(const Sequence& sequence) {
   return sequence.stable_length >= kShortestSavedPrefix ? sequence.stable_length : 0;
@@ -56,10 +57,10 @@ int Eviction::make_slot(int spared) {
 void Eviction::thin(size_t coming) {
   if (ram_.cap_bytes == 0 || pool_.used_cells() <= kMostIdleCells) return;
   const size_t running = pool_.kv().cells_of(pool_.running());
+  const size_t patience = pool_.skips_unseen_cells ? kPatienceWithKernels : kPatienceTokens;
   for (const int slot : pool_.idle()) {
     if (pool_.used_cells() <= running + kMostIdleCells) return;
-    if (pool_.decoded - pool_[slot].idle_since + coming >= kPatienceTokens && ram_has_room(slot))
-      move_out(slot, 0);
+    if (pool_.decoded - pool_[slot].idle_since + coming >= patience && ram_has_room(slot)) move_out(slot, 0);
   }
 }
 

@@ -6,6 +6,7 @@ namespace llamaloop {
 
 Pool::Pool(const Model& model)
     : capacity(model.pool_tokens),
+      skips_unseen_cells(model.is_exact),
       kv_(model),
       memory_(Memory::of(model, kv_)),
       slots_(model.slots),

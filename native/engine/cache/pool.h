@@ -64,6 +64,7 @@ class Pool {
   bool is_consistent() const;
 
   const size_t capacity;
+  const bool skips_unseen_cells;  // in attention
   uint64_t decoded = 0;
 
  private:
