@@ -34,7 +34,9 @@ const SUMS = [
 const pick = (list, serial) => list[serial % list.length];
 const user = (content) => ({ role: "user", content });
 const system = (tokens, variant) => ({ role: "system", content: policy(tokens - TOOL_TOKENS, variant) });
-const call = (server, messages, max_tokens = 60) => server.ask({ messages, tools: TOOLS, max_tokens });
+const AT_ONCE = { chat_template_kwargs: { enable_thinking: false } };
+const call = (server, messages, max_tokens = 60) =>
+  server.ask({ messages, tools: TOOLS, max_tokens, ...AT_ONCE });
 
 export function median(values) {
   const sorted = values.toSorted((a, b) => a - b);
@@ -97,7 +99,7 @@ function edit(server, tokens, _, serial) {
     return `def ${verb}_${name}(${list}):\n    return ${verb}(${item}.${name} for ${item} in ${list})\n`;
   });
   const content = `${lines.join("\n")}\nWrite this whole file again, with the parameter "${list}" renamed to "rows".`;
-  return timed(() => server.ask({ messages: [user(content)], max_tokens: tokens }));
+  return timed(() => server.ask({ messages: [user(content)], max_tokens: tokens, ...AT_ONCE }));
 }
 
 async function restart(server, tokens, variant) {

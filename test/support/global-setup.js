@@ -32,6 +32,7 @@ export default async function setup({ provide }) {
     slidingWindow: tiny("gemma3"),
     recurrent: tiny("mamba"),
     hybrid: tiny("lfm2"),
+    withHead: tiny("qwen35_head"),
   });
   return () => rmSync(folder, { recursive: true });
 }
