@@ -109,6 +109,13 @@ TEST(DraftModel, ThatFailsCostsNoReply) {
   expect_same_reply(rig.run(request), plain.run(request));
 }
 
+TEST(Drafts, CostNoReplyWhereThePromptIsNotText) {
+  Rig rig(kAssumedPrices);
+  Request request = Rig::request({'a', 0xF4, 0x90, 0x80, 0x80, 'b'}, 4);
+  request.grammar = std::make_shared<const Constraint>(rig.compiler.compile("start: /[a-z]{9}/"));
+  EXPECT_EQ(rig.run(request).tokens.size(), 4u);
+}
+
 TEST(PredictionHead, IsUsedWhenTheFileHasOneWithRollbackForItsMisses) {
   Rig rig(kAssumedPrices, "qwen35_head");
   EXPECT_GT(llama_n_rs_seq(rig.model.context()), 0u);

@@ -23,7 +23,12 @@ void Drafting::extend(const std::vector<Draft*>& drafts, std::vector<Bid>& bids,
   while (std::any_of(drafts.begin(), drafts.end(), is_open)) {
     for (const auto& drafter : drafters_) {
       const std::vector<Draft*> asked = worth_asking(*drafter, drafts, bids, room);
-      if (!asked.empty()) drafter->offer(asked);
+      try {
+        if (!asked.empty()) drafter->offer(asked);
+      } catch (const std::exception&) {
+        // Replies go on without these guesses.
+        for (Draft* draft : asked) draft->close();
+      }
     }
     for (size_t i = 0; i < drafts.size(); i++) {
       if (!is_open(drafts[i])) continue;

@@ -106,10 +106,10 @@ void ModelDrafter::offer(const std::vector<Draft*>& drafts) try {
   for (Asked& one : asked) one.row = add_drafted(*one.draft, one.lane);
   run_and_offer(asked);
 } catch (const std::exception&) {
-  // Replies go on without these guesses.
   batch_.clear();
   llama_memory_clear(memory_, false);
   lanes_ = {};
+  throw;
 }
 
 // Gives the row of the logits that the draft needs, or -1 if they come after drafted tokens.
