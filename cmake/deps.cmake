@@ -1,4 +1,4 @@
-# Builds llama.cpp and llguidance with cargo, once for each configuration, into a cache that
+# Builds llama.cpp, llguidance and the image decoders with cargo, once for each configuration, into a cache that
 # checkouts share. Defines the targets `llama`, `ggml` and `llguidance`, and DEPS_DIR.
 
 set(crate "${CMAKE_CURRENT_LIST_DIR}/../native/deps")
@@ -83,7 +83,7 @@ endfunction()
 
 # GPU libraries are not linked: back ends load at run time, so a GPU build starts without a GPU.
 import_dependency(ggml ggml ggml-base)
-import_dependency(llama llama)
+import_dependency(llama llama mtmd)
 import_dependency(llguidance llamaloop_deps)
 find_package(Threads REQUIRED)
 target_link_libraries(llama INTERFACE ggml)
