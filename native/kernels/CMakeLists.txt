@@ -1,5 +1,5 @@
 add_library(kernels STATIC kernels.cpp device.cpp instruction_set.cpp lazy_buffer.cpp packed_buffer.cpp
-                           pages.cpp panels.cpp rounded_cache.cpp support.cpp)
+                           pages.cpp panels.cpp rounded_cache.cpp support.cpp weight_copies.cpp)
 target_include_directories(kernels PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(kernels PUBLIC llama ggml)
 

@@ -9,7 +9,7 @@
 namespace llamaloop::kernels {
 namespace {
 
-std::atomic<const Device*> installed{nullptr};
+std::atomic<Device*> installed{nullptr};
 
 bool has_gpu() {
   return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_GPU) ||
@@ -49,6 +49,13 @@ bool are_exact() {
   const Device* device = installed;
   return device && device->packs_weights();
 }
+
+ggml_backend_dev_t projector_device() {
+  Device* device = installed;
+  return device ? device->for_projectors() : nullptr;
+}
+
+void set_projector_threads(int threads) { Device::projector_threads = threads; }
 
 void configure(llama_model_params& params) {
   // Packing straight from the mapped file is fastest, and leaves mapped whatever is not packed. Measuring

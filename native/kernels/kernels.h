@@ -21,6 +21,11 @@ std::string_view instruction_set();
 // Whether they compute every product, which makes a token's logits the same in any batch.
 bool are_exact();
 
+// The device for a projector's loader; null while the kernels are off.
+ggml_backend_dev_t projector_device();
+// For projectors that the calling thread runs.
+void set_projector_threads(int threads);
+
 // Apply these last to the parameters of each model and context. They change nothing while the kernels
 // are off.
 void configure(llama_model_params& params);

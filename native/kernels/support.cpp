@@ -32,10 +32,7 @@ bool is_float_product(const ggml_tensor* node) {
   return node->op == GGML_OP_MUL_MAT &&
          (weights->type == GGML_TYPE_F32 || weights->type == GGML_TYPE_F16 ||
           weights->type == GGML_TYPE_BF16) &&
-         weights->buffer && ggml_backend_buffer_is_host(weights->buffer) &&
-         ggml_backend_buffer_get_usage(weights->buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
-         ggml_is_matrix(weights) && ggml_is_contiguous(weights) && weights->ne[0] % 16 == 0 &&
-         is_solid(inputs);
+         ggml_is_matrix(weights) && ggml_is_contiguous(weights) && is_solid(inputs);
 }
 
 bool is_plain_attention(const ggml_tensor* node) {
@@ -46,10 +43,10 @@ bool is_plain_attention(const ggml_tensor* node) {
   } params;
   std::memcpy(&params, node->op_params, sizeof params);
   return has_dense_rows(queries, GGML_TYPE_F32) && has_dense_rows(keys, GGML_TYPE_F16) &&
-         has_dense_rows(values, GGML_TYPE_F16) && has_dense_rows(mask, GGML_TYPE_F16) &&
+         has_dense_rows(values, GGML_TYPE_F16) &&
+         (!mask || (has_dense_rows(mask, GGML_TYPE_F16) && mask->ne[2] == 1)) &&
          (!sinks || has_dense_rows(sinks, GGML_TYPE_F32)) && keys->ne[0] % 16 == 0 &&
-         values->ne[0] % 16 == 0 && keys->ne[2] == values->ne[2] && queries->ne[3] == 1 && mask->ne[2] == 1 &&
-         params.alibi == 0;
+         values->ne[0] % 16 == 0 && keys->ne[2] == values->ne[2] && queries->ne[3] == 1 && params.alibi == 0;
 }
 
 bool is_known_layer(const ggml_tensor* node) {

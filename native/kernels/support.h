@@ -6,9 +6,12 @@
 
 namespace llamaloop::kernels {
 
+// Float products read rows in steps of this many.
+constexpr int kFloatColumns = 16;
+
 // Given that its weights lie in the packed buffer.
 bool is_packed_product(const ggml_tensor* node);
-// With a model's own F32, F16 or BF16 matrix, where it was loaded.
+// With an F32, F16 or BF16 matrix, wherever it lies.
 bool is_float_product(const ggml_tensor* node);
 bool is_plain_attention(const ggml_tensor* node);
 // One of those in layers/.

@@ -128,7 +128,15 @@ class Attention {
     return {shape_, scratch.blocks + whole_lines(Block::bytes(shape_)) * head, rows};
   }
 
+  void see_all(int token) const {
+    for (int tile = 0; tile < tiles_; ++tile) {
+      const int count = lesser<int64_t>(kTileCells, node_->src[1]->ne[1] - tile * kTileCells);
+      sights_[size_t(token) * tiles_ + tile] = {~uint64_t{0} >> (kTileCells - count), nullptr};
+    }
+  }
+
   void read_mask(int token) const {
+    if (!node_->src[3]) return see_all(token);
     const Half* mask = row_of<Half>(node_->src[3], token);
     for (int tile = 0; tile < tiles_; ++tile, mask += kTileCells) {
       Half* last = last_masks_[token];
