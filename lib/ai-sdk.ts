@@ -11,26 +11,23 @@ import { Reply } from "./chat/fold.js";
 import type { ChatEvent, ChatRequest, Done, Message, ToolCall } from "./chat/types.js";
 import { unsupportedField } from "./errors.js";
 import type { Model } from "./model.js";
+import { historyOf, readContent, readResult, type WireMessage } from "./protocols/content.js";
 
-function refuse(kind: string): never {
-  throw unsupportedField("prompt", `${kind} content is not supported; send text only`);
-}
-
-function resultText(output: LanguageModelV3ToolResultOutput): string {
+function resultOf(output: LanguageModelV3ToolResultOutput): Pick<Message, "content" | "images"> {
   if (output.type === "execution-denied")
-    return `Error: the call was not allowed. ${output.reason ?? ""}`.trim();
-  if (output.type === "content")
-    return output.value.map((part) => (part.type === "text" ? part.text : refuse(part.type))).join("\n");
+    return { content: `Error: the call was not allowed. ${output.reason ?? ""}`.trim() };
+  if (output.type === "content") return readResult(output.value, "output");
   const text = typeof output.value === "string" ? output.value : JSON.stringify(output.value);
-  return output.type.startsWith("error") ? `Error: ${text}` : text;
+  return { content: output.type.startsWith("error") ? `Error: ${text}` : text };
 }
 
-function messagesOf({ role, content }: LanguageModelV3Message): Message[] {
+function messagesOf({ role, content }: LanguageModelV3Message): WireMessage[] {
   if (role === "system") return [{ role, content }];
+  if (role === "user") return [{ role, content: "", ...readContent(content) }];
   return content.flatMap((part): Message[] => {
     switch (part.type) {
       case "text":
-        return [{ role: role === "user" ? role : "assistant", content: part.text }];
+        return [{ role: "assistant", content: part.text }];
       case "reasoning":
         return [{ role: "assistant", content: "", reasoning: part.text }];
       case "tool-call":
@@ -42,11 +39,9 @@ function messagesOf({ role, content }: LanguageModelV3Message): Message[] {
           },
         ];
       case "tool-result":
-        return [
-          { role: "tool", callId: part.toolCallId, name: part.toolName, content: resultText(part.output) },
-        ];
+        return [{ role: "tool", callId: part.toolCallId, name: part.toolName, ...resultOf(part.output) }];
       default:
-        return part.type === "file" ? refuse("file") : [];
+        return [];
     }
   });
 }
@@ -55,7 +50,7 @@ function requestOf(options: LanguageModelV3CallOptions): ChatRequest {
   const { temperature, topP, topK, presencePenalty, frequencyPenalty, seed, toolChoice, responseFormat } =
     options;
   return {
-    messages: options.prompt.flatMap(messagesOf),
+    messages: historyOf("prompt", options.prompt.map(messagesOf)),
     tools: options.tools?.map((tool) => {
       if (tool.type !== "function")
         throw unsupportedField("tools", `the provider tool ${tool.name} is not supported`);

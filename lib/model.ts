@@ -1,15 +1,16 @@
 import { embed, rerank } from "./chat/embeddings.js";
-import { ChatModel, type ModelOptions } from "./chat/model.js";
+import { ChatModel } from "./chat/model.js";
 import type { ChatEvent } from "./chat/types.js";
 import { runChat } from "./client/agent.js";
 import type { ChatOptions, ChatRun, EmbedOptions, LanguageModel } from "./client/types.js";
 import { invalidField } from "./errors.js";
 import { type ModelCard, modelCard } from "./models/card.js";
+import { modelFiles, type NamedOptions } from "./models/companions.js";
 import type { FetchOptions } from "./models/progress.js";
-import { type LocalModel, resolveDefaultModel, resolveDraft, resolveModel } from "./models/resolve.js";
+import { type LocalModel, resolveDefaultModel, resolveModel } from "./models/resolve.js";
 import { translateChat } from "./protocols/openai/chat.js";
 
-export interface LoadOptions extends ModelOptions, FetchOptions {}
+export interface LoadOptions extends NamedOptions, FetchOptions {}
 
 /** A model in this process. Its chats run side by side and share their prefixes. */
 export class Model implements LanguageModel, AsyncDisposable {
@@ -60,8 +61,8 @@ export async function load(model?: string, options: LoadOptions = {}): Promise<M
   const local = await (model === undefined
     ? resolveDefaultModel(onNotice, options)
     : resolveModel(model, options));
-  const draft = await resolveDraft(local, options.draft, options);
-  const loaded = await ChatModel.load(local.path, { ...options, draft }, (completed) =>
+  const files = await modelFiles(local, options);
+  const loaded = await ChatModel.load(local.path, { ...options, ...files }, (completed) =>
     onProgress?.({ stage: "load", name: local.name, completed, total: 1 }),
   );
   return new Model(await modelCard(local, loaded), { local, model: loaded });

@@ -2,6 +2,7 @@ import type { Engine } from "../engine/engine.js";
 import type { Jobs } from "./compose/jobs.js";
 import type { PromptSource } from "./compose/renderer.js";
 import { Reply } from "./fold.js";
+import type { PromptImages } from "./images.js";
 import { tokenizePrompt } from "./prompt.js";
 import type { ReplyRun } from "./reply.js";
 import type { ChatEvent } from "./types.js";
@@ -30,7 +31,7 @@ export class IdlePrefill {
     this.#running = new AbortController();
   }
 
-  async *after(run: ReplyRun, source: PromptSource): AsyncGenerator<ChatEvent> {
+  async *after(run: ReplyRun, source: PromptSource, images: PromptImages): AsyncGenerator<ChatEvent> {
     const reply = new Reply();
     for await (const event of run.events()) {
       reply.add(event);
@@ -41,22 +42,39 @@ export class IdlePrefill {
     if (reason === "length" || !mayMatter) return;
     const { signal } = this.#running;
     // Whatever fails here fails again in the next request, which reports it.
-    setImmediate(() => this.#prefill(run, source, reply, signal).catch(() => {}));
+    setImmediate(() => this.#prefill(run, source, images, reply, signal).catch(() => {}));
   }
 
-  async #prefill(run: ReplyRun, source: PromptSource, reply: Reply, signal: AbortSignal): Promise<void> {
+  async #prefill(
+    run: ReplyRun,
+    source: PromptSource,
+    images: PromptImages,
+    reply: Reply,
+    signal: AbortSignal,
+  ): Promise<void> {
     const { running, waiting } = this.engine.currentLoad();
     if (running + waiting > 0 || signal.aborted) return;
     const { text: content, reasoning, calls } = reply;
     const split = await this.jobs.run("nextTurn", [source, { content, reasoning, calls }], signal);
     // The last token could merge with what follows.
-    const next = (await tokenizePrompt(this.engine, split)).subarray(0, -1);
-    const { prompt, scope, sampling, chunks = [] } = run.job.request;
+    const { prompt: next, images: placed } = images.expand(
+      (await tokenizePrompt(this.engine, split)).subarray(0, -1),
+    );
+    const { prompt, scope, sampling, adapters, chunks = [] } = run.job.request;
     const differsAt = [...prompt, ...run.written].findIndex((token, i) => token !== next[i]);
     if (differsAt < 0 || next.length - Math.min(differsAt, prompt.length) < WORTHWHILE_TOKENS) return;
     const shared = chunks.filter(({ end }) => end <= differsAt);
     for await (const _ of this.engine.generate(
-      { scope, prompt: next, chunks: shared, maxTokens: 0, sampling, isBackground: true },
+      {
+        scope,
+        prompt: next,
+        images: placed,
+        adapters,
+        chunks: shared,
+        maxTokens: 0,
+        sampling,
+        isBackground: true,
+      },
       signal,
     ));
   }

@@ -10,6 +10,8 @@ export const LIMITS = {
   choices: 16,
   prompts: 64,
   embeddingInputs: 2048,
+  images: 100,
+  imageBytes: 32 << 20,
 } as const;
 
 /** No tokenizer averages more characters a token than this on text that is worth sending. */

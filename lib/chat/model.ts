@@ -5,9 +5,11 @@ import { invalidField, LlamaloopError, messageOf, unsupportedField } from "../er
 import { decodeText } from "../text.js";
 import { Jobs } from "./compose/jobs.js";
 import type { PromptSource, RenderedPrompt } from "./compose/renderer.js";
+import { type RequestDefaults, withSettings } from "./defaults.js";
 import { GENERIC } from "./dialects/catalog.js";
 import { type CompiledPlan, Grammars } from "./grammars.js";
 import { IdlePrefill } from "./idle-prefill.js";
+import { ImageLayouts, type PromptImages } from "./images.js";
 import { checkGeneration, contextExceeded, refuseFarPastContext } from "./limits.js";
 import { Openings } from "./openings.js";
 import type { CallableTool, ReplyPlan } from "./plan.js";
@@ -40,6 +42,11 @@ export interface ModelOptions extends EngineOptions {
   chatTemplate?: string | undefined;
 }
 
+/** Options whose names have been resolved: `draft` and `mmproj` are files, or "off". */
+export interface ModelFiles extends ModelOptions, LoadControls {
+  defaults?: RequestDefaults | undefined;
+}
+
 async function loadTemplate(engine: Engine, file: string | undefined): Promise<ChatTemplate | undefined> {
   const { facts, vocabulary } = engine;
   const { metadata, kind } = facts;
@@ -70,6 +77,7 @@ interface Reading {
   source: PromptSource;
   tools: CallableTool<SchemaSource>[];
   shown: string[];
+  images: PromptImages;
 }
 
 type Choice = (sampling: SamplingOptions | undefined) => Accepted;
@@ -79,28 +87,31 @@ export class ChatModel {
   readonly #jobs: Jobs;
   readonly #grammars: Grammars;
   readonly #openings: Openings;
+  readonly #images: ImageLayouts;
   readonly #idle: IdlePrefill;
 
   constructor(
     readonly engine: Engine,
     readonly template: ChatTemplate | undefined,
+    private readonly defaults: RequestDefaults = {},
   ) {
     this.#jobs = new Jobs(engine, template);
     this.#grammars = new Grammars(engine, this.#jobs);
     this.#openings = new Openings(engine, this.#jobs);
+    this.#images = new ImageLayouts(engine);
     this.#idle = new IdlePrefill(engine, this.#jobs, template?.traits.reasoning !== undefined);
   }
 
   static async load(
     path: string,
-    options: ModelOptions & LoadControls = {},
+    options: ModelFiles = {},
     onProgress?: (fraction: number) => void,
   ): Promise<ChatModel> {
     const engine = await Engine.load(path, options, onProgress);
     try {
       const template = await loadTemplate(engine, options.chatTemplate);
-      engine.start(template?.markup ?? "");
-      return new ChatModel(engine, template);
+      engine.start(template?.markup ?? engine.facts.metadata["tokenizer.chat_template.rerank"] ?? "");
+      return new ChatModel(engine, template, options.defaults);
     } catch (cause) {
       await engine.close();
       const problem = `cannot use the chat template of ${options.chatTemplate ?? path}: ${messageOf(cause)}`;
@@ -120,19 +131,20 @@ export class ChatModel {
     const kept = request.truncate
       ? await truncated(request, contextTokens, (cut) => this.countTokens(cut, signal))
       : request;
-    const reading = this.#read(kept);
+    const reading = await this.#read(kept, signal);
     refuseFarPastContext(textsOf(reading.source), contextTokens);
     return this.#prepare(request, reading, signal);
   }
 
   async #prepare(request: ChatRequest, reading: Reading, signal: AbortSignal | undefined): Promise<Choice> {
-    const { source, tools } = reading;
+    const { source, tools, images } = reading;
     const { engine } = this;
     const { levers, facts } = engine;
     const isShared = levers.reuse === "shared";
     const { prompt, tokenizing } = await this.#openings.render(request.scope ?? "", source, signal);
     // A prompt that turns out too long is not worth a grammar.
-    if (prompt.text.length >= facts.contextTokens) this.#checkRoom((await tokenizing).length);
+    if (prompt.text.length >= facts.contextTokens)
+      this.#checkRoom(images.expand(await tokenizing).prompt.length);
     const dialect = this.template?.traits.dialect;
     const writesJson = request.format || (tools.length > 0 && dialect?.codec.escapesStrings);
     const [tokens, { plan, grammar, warnings }, draftHints, prefill] = await Promise.all([
@@ -146,9 +158,10 @@ export class ChatModel {
     const newTurn = (): Promise<Choice> =>
       this.#prepare(request, { ...reading, source: { ...source, startsNewTurn: true } }, signal);
     if (await this.#isFinished(prefill, plan, grammar)) return newTurn();
-    this.#checkRoom(tokens.length + prefill.length);
-    const layout = new Layout(engine, prompt, tokens);
-    const extras = { grammar, draftHints, chunks: layout.chunks };
+    const expanded = images.expand(tokens);
+    this.#checkRoom(expanded.prompt.length + prefill.length);
+    const layout = new Layout(engine, prompt, tokens, images);
+    const extras = { grammar, draftHints, chunks: layout.chunks, images: expanded.images };
     // A trained model that calls again is polling.
     const repeatsBlindly = this.template?.traits.toolSupport === "generic" && plan.answer !== "none";
     const truncatedMessages = request.messages.length - source.messages.length;
@@ -165,8 +178,8 @@ export class ChatModel {
       layout,
     };
     return (sampling) => {
-      const run = this.#accept({ ...request, sampling }, tokens, extras, job, signal);
-      let events: Accepted["events"] = isShared ? this.#idle.after(run, source) : run.events();
+      const run = this.#accept({ ...request, sampling }, expanded.prompt, extras, job, signal);
+      let events: Accepted["events"] = isShared ? this.#idle.after(run, source, images) : run.events();
       if (prefill.length > 0) events = unlessEmpty(events, async () => (await newTurn())(sampling).events);
       return { promptTokens: run.promptTokens, events };
     };
@@ -218,11 +231,18 @@ export class ChatModel {
     if (kind !== "text") throw unsupportedField("model", `it is a model for ${kind}, and writes no text`);
   }
 
-  #read(request: ChatRequest): Reading {
+  async #read(given: ChatRequest, signal: AbortSignal | undefined): Promise<Reading> {
     this.#checkWritesText();
-    checkGeneration(request);
+    checkGeneration(given);
+    const { messages, images } = await this.#images.read(given.messages, given.scope ?? "", signal);
+    const request = { ...given, messages };
     const toolbox = new Toolbox(request);
-    return { tools: toolbox.callable(request), shown: toolbox.names, source: promptSource(request, toolbox) };
+    const source = {
+      ...promptSource(request, toolbox),
+      imageMarks: images.marks,
+      defaultSystem: this.defaults.system,
+    };
+    return { tools: toolbox.callable(request), shown: toolbox.names, source, images };
   }
 
   #checkRoom(promptTokens: number): void {
@@ -235,10 +255,10 @@ export class ChatModel {
     signal?: AbortSignal,
     startsNewTurn = false,
   ): Promise<{ reading: Reading; prompt: RenderedPrompt; parts: Int32Array[] }> {
-    const reading = this.#read(request);
+    const reading = await this.#read(request, signal);
     const prompt = await this.#jobs.run("prompt", [{ ...reading.source, startsNewTurn }, "inspect"], signal);
     const parts = await Promise.all([
-      tokenizePrompt(this.engine, prompt),
+      tokenizePrompt(this.engine, prompt).then((tokens) => reading.images.expand(tokens).prompt),
       this.engine.tokenizeContinuation(prompt.prefill.spans),
     ]);
     if (parts[1].length > 0) {
@@ -298,7 +318,7 @@ export class ChatModel {
   }
 
   #accept(
-    request: GenerationRequest,
+    given: GenerationRequest,
     prompt: Int32Array,
     extras: Partial<ReplyJob["request"]>,
     job: Omit<ReplyJob, "request" | "stop">,
@@ -306,12 +326,14 @@ export class ChatModel {
   ): ReplyRun {
     this.#idle.giveWay();
     const { facts } = this.engine;
+    const request = withSettings(given, this.defaults);
     const generate = {
       ...extras,
       prompt,
       scope: request.scope ?? "",
       maxTokens: Math.min(request.maxTokens ?? Infinity, facts.contextTokens),
       sampling: resolveSampling(request.sampling, facts),
+      adapters: this.engine.adapterScales(request.sampling?.lora),
       topLogprobs: request.topLogprobs ?? -1,
     };
     return new ReplyRun(this.engine, { ...job, request: generate, stop: request.stop ?? [] }, signal);

@@ -35,7 +35,7 @@ export class Openings {
     const first = messages.findIndex(({ role }) => role !== "system");
     const key = JSON.stringify([
       scope,
-      { ...source, messages: first < 0 ? messages : messages.slice(0, first) },
+      { ...source, imageMarks: [], messages: first < 0 ? messages : messages.slice(0, first) },
     ]);
     let opening = this.#known.get(key);
     const use = this.engine.levers.reuse === "shared" ? "generate-and-share" : "generate";

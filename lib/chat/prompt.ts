@@ -4,6 +4,7 @@ import { jsonText } from "../json.js";
 import type { Landmark } from "./compose/outline.js";
 import type { PromptSource, RenderedPrompt, SplitText } from "./compose/renderer.js";
 import { paragraphs } from "./history.js";
+import type { PromptImages } from "./images.js";
 import type { OfferedTool, Toolbox } from "./tools.js";
 import type { ChatRequest, Message, PromptPart } from "./types.js";
 
@@ -83,12 +84,30 @@ export function tokenizePrompt(engine: Engine, prompt: SplitText): Promise<Int32
 export class Layout {
   readonly #landmarks: Landmark[];
 
-  constructor({ vocabulary, facts }: Engine, { text, landmarks }: RenderedPrompt, tokens: Int32Array) {
+  constructor(
+    { vocabulary, facts }: Engine,
+    { text, landmarks }: RenderedPrompt,
+    tokens: Int32Array,
+    images: PromptImages,
+  ) {
     const opening = Array.from(facts.opening, (token) => vocabulary.text(token)).join("");
     const added = text.startsWith(opening) ? "" : opening;
     const offsets = landmarks.map(({ at }) => added.length + at);
-    const counts = vocabulary.tokensBefore(added + text, tokens, offsets);
-    this.#landmarks = landmarks.map((landmark, i) => ({ ...landmark, at: counts[i] ?? 0 }));
+    const counts = vocabulary.tokensBefore(
+      added + text,
+      tokens.filter((token) => token >= 0),
+      offsets,
+    );
+    // An image that stands at a landmark comes after it, so that no image is part of a stable chunk.
+    let [index, words, at] = [0, 0, 0];
+    this.#landmarks = landmarks.map((landmark, i) => {
+      while (words < (counts[i] ?? 0)) {
+        const token = tokens[index++] ?? 0;
+        words += Number(token >= 0);
+        at += images.sizeOf(token);
+      }
+      return { ...landmark, at };
+    });
   }
 
   get chunks(): Chunk[] {

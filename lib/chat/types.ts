@@ -1,4 +1,16 @@
 import type { MissReason, Sampling } from "../engine/addon.js";
+import type { AdapterChoice } from "../engine/engine.js";
+
+export interface Image {
+  /** Stands for it in its message's text. */
+  mark: string;
+  /** The file, or its base64. */
+  data: Uint8Array | string;
+  /** Its place in the request. */
+  param: string;
+  /** The user has only just attached it, so an answer without it would be wrong. */
+  isNeeded?: boolean | undefined;
+}
 
 /** Messages as a protocol hands them over. `normalizeHistory` makes them fit for a template. */
 export type Message = (
@@ -8,6 +20,7 @@ export type Message = (
 ) & {
   /** Tools that are shown here, not with the request's own, so that the prompt before them stays as it was. */
   loads?: Tool[] | undefined;
+  images?: Image[] | undefined;
 };
 
 export interface PastCall {
@@ -39,7 +52,9 @@ export interface ToolChoice {
 
 export type Format = { type: "json"; schema?: unknown } | { type: "grammar"; grammar: TextGrammar };
 
-export type SamplingOptions = { [Key in keyof Sampling]?: Sampling[Key] | undefined };
+export type SamplingOptions = { [Key in keyof Sampling]?: Sampling[Key] | undefined } & {
+  lora?: AdapterChoice | undefined;
+};
 
 export interface Reasoning {
   /** Left out, the template's own default holds. */

@@ -10,12 +10,14 @@ import {
   newConversationName,
   readConversation,
   saveConversation,
+  textOf,
 } from "./conversations.js";
-import { loadForCommand, samplingOptions, type TalkFlags } from "./run.js";
+import { imageParts, loadForCommand, samplingOptions, type TalkFlags } from "./run.js";
 import { notify } from "./terminal.js";
 
 const HELP = `/clear          starts a new conversation
 /system [TEXT]  sets the system message, or shows it
+/image FILE     attaches an image to the next message
 /exit           leaves, as Ctrl-D does; Ctrl-C stops a reply
 To send a line that starts like a command, double its slash.`;
 /** One word after a slash. A path such as /etc/hosts is text. */
@@ -33,7 +35,7 @@ const printable = (text: string): string => text.replace(/[^\P{Cc}\n\t]/gu, "");
 async function listConversations(): Promise<void> {
   for (const name of await conversationNames()) {
     const summary = await readConversation(name).then(({ model, messages }) => {
-      const opening = messages.find(({ role }) => role === "user")?.content ?? "";
+      const opening = textOf(messages.find(({ role }) => role === "user")?.content);
       return `${model}  ${printable(opening).replace(/\s+/g, " ").slice(0, 60)}`;
     }, messageOf);
     console.log(`${name}  ${summary}`);
@@ -72,6 +74,7 @@ export async function chat(flags: ChatFlags): Promise<void> {
   if (flags.resume && !resumed) throw new LlamaloopError("not_found", "no conversation has been saved yet");
   const saved = resumed ? await readConversation(resumed) : undefined;
   const named = flags.model ?? saved?.model;
+  let images = await imageParts(flags.image);
   const model = await loadForCommand({ cacheConversations: flags.save, ...flags, model: named });
   // So that it resumes from any folder.
   const source = named && existsSync(named) ? resolve(named) : (named ?? model.info.name);
@@ -106,14 +109,21 @@ export async function chat(flags: ChatFlags): Promise<void> {
     if (command === "help" || command === "?") notify(HELP);
     else if (command === "clear" || command === "reset") [name, messages] = [newConversationName(), system];
     else if (command === "system" && !argument)
-      notify(printable(system[0]?.content ?? "There is no system message."));
+      notify(printable(textOf(system[0]?.content) || "There is no system message."));
     else if (command === "system" && argument)
       messages = [{ role: "system", content: argument }, ...messages.filter(({ role }) => role !== "system")];
+    else if (command === "image" && argument)
+      await imageParts([argument]).then(
+        (added) => images.push(...added),
+        (error) => notify(`llamaloop: ${messageOf(error)}`),
+      );
     else if (command) notify(`There is no command /${command}. These are the commands:\n${HELP}`);
     else if (content) {
       replying = new AbortController();
       try {
-        const asked = [...messages, { role: "user" as const, content }];
+        const parts = [...images, { type: "text" as const, text: content }];
+        const asked = [...messages, { role: "user" as const, content: images.length > 0 ? parts : content }];
+        images = [];
         messages = [
           ...asked,
           { role: "assistant", content: await reply(model, asked, flags, replying.signal) },

@@ -5,15 +5,31 @@ import { LlamaloopError, messageOf } from "../errors.js";
 import { inHome, writeWhole } from "../home.js";
 import { decodeText } from "../text.js";
 
+const Part = z.union([
+  z.object({ type: z.literal("text"), text: z.string() }),
+  z.object({ type: z.literal("image"), image: z.string() }),
+]);
+/** In version 1, content is always a string. */
 const Saved = z.object({
-  version: z.literal(1, "it was saved by a newer llamaloop"),
+  version: z.literal([1, 2], "it was saved by a newer llamaloop"),
   model: z.string(),
-  messages: z.array(z.object({ role: z.enum(["system", "user", "assistant"]), content: z.string() })),
+  messages: z.array(
+    z.object({
+      role: z.enum(["system", "user", "assistant"]),
+      content: z.union([z.string(), z.array(Part)]),
+    }),
+  ),
 });
 
 export type Conversation = Omit<z.infer<typeof Saved>, "version">;
 
 const pathOf = (name: string): string => inHome("conversations", `${encodeURIComponent(name)}.json`);
+
+export function textOf(content: Conversation["messages"][number]["content"] = ""): string {
+  return typeof content === "string"
+    ? content
+    : content.map((part) => ("text" in part ? part.text : "")).join("");
+}
 
 export function newConversationName(): string {
   return `${new Date().toISOString().slice(0, 10)}-${randomBytes(3).toString("hex")}`;
@@ -47,6 +63,6 @@ export async function readConversation(name: string): Promise<Conversation> {
 }
 
 export function saveConversation(name: string, { model, messages }: Conversation): Promise<void> {
-  const text = JSON.stringify({ version: 1, model, messages }, null, 2);
+  const text = JSON.stringify({ version: 2, model, messages }, null, 2);
   return writeWhole(pathOf(name), (temporary) => writeFile(temporary, text, { mode: 0o600, flush: true }));
 }

@@ -1,8 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { ModelOptions } from "../chat/model.js";
+import type { NamedOptions } from "../models/companions.js";
 import { parseDuration } from "../models/duration.js";
 
-export const MODEL_HELP = "a profile, owner/repo[:quant], a GGUF file or a folder of safetensors";
+export const MODEL_HELP =
+  "a profile, owner/repo[:quant], a GGUF file, a folder of safetensors or a model of Ollama's";
 
 /** An option that its `LLAMALOOP_*` variable can also set. An empty variable counts as unset. */
 export function flag(flags: string, description: string): Option {
@@ -46,8 +47,16 @@ export function repeatable(flags: string, description: string): Option {
 
 export interface ModelFlags
   extends Pick<
-    ModelOptions,
-    "pool" | "threads" | "gpu" | "kernels" | "draft" | "chatTemplate" | "cacheConversations"
+    NamedOptions,
+    | "pool"
+    | "threads"
+    | "gpu"
+    | "kernels"
+    | "draft"
+    | "mmproj"
+    | "lora"
+    | "chatTemplate"
+    | "cacheConversations"
   > {
   ctx?: number;
   levers?: "auto" | "stock";
@@ -67,6 +76,13 @@ export function modelFlags(command: Command): Command {
     .addOption(
       flag("--draft <model>", "a smaller model that guesses for it, or off (default: the profile's)"),
     )
+    .addOption(
+      flag(
+        "--mmproj <file>",
+        "the projector that encodes images, or off (default: the one beside the model)",
+      ),
+    )
+    .addOption(repeatable("--lora <file[:scale]>", "a GGUF adapter or a PEFT folder; repeat it for several"))
     .addOption(flag("--kernels <kind>", "stock turns off our CPU kernels").choices(["auto", "stock"]))
     .addOption(
       flag("--levers <kind>", "stock turns off shared prefixes, forced tokens and drafts").choices([
@@ -89,11 +105,13 @@ export function modelOptions({
   kernels,
   levers,
   draft,
+  mmproj,
+  lora,
   chatTemplate,
   ramCache,
   diskCache,
   cacheConversations,
-}: ModelFlags): ModelOptions {
+}: ModelFlags): NamedOptions {
   return {
     context: ctx,
     pool,
@@ -102,6 +120,8 @@ export function modelOptions({
     kernels,
     levers,
     draft,
+    mmproj,
+    lora,
     chatTemplate,
     ramCacheMib: ramCache,
     diskCacheMib: diskCache,

@@ -3,7 +3,9 @@ import { native } from "../engine/addon.js";
 import { defaultThreads, usableMemory } from "../engine/machine.js";
 import { inHome } from "../home.js";
 import { modelCard } from "../models/card.js";
-import { type LocalModel, resolveDefaultModel, resolveDraft, resolveModel } from "../models/resolve.js";
+import { modelFiles } from "../models/companions.js";
+import { PROFILES } from "../models/profiles.js";
+import { type LocalModel, resolveDefaultModel, resolveModel } from "../models/resolve.js";
 import { type Api, requestIn } from "../protocols/any-api.js";
 import { type ModelFlags, modelOptions } from "./flags.js";
 import { describeBackend, formatBytes, notify, readJson, withProgress } from "./terminal.js";
@@ -14,8 +16,8 @@ export async function describe(flags: InspectFlags): Promise<[LocalModel, ChatMo
   const local = await withProgress((onProgress) =>
     flags.model ? resolveModel(flags.model, { onProgress }) : resolveDefaultModel(notify, { onProgress }),
   );
-  const draft = await withProgress((onProgress) => resolveDraft(local, flags.draft, { onProgress }));
-  return [local, await ChatModel.load(local.path, { ...modelOptions(flags), draft, describeOnly: true })];
+  const files = await withProgress((onProgress) => modelFiles(local, { ...modelOptions(flags), onProgress }));
+  return [local, await ChatModel.load(local.path, { ...modelOptions(flags), ...files, describeOnly: true })];
 }
 
 export async function render(
@@ -29,6 +31,19 @@ export async function render(
   else console.log(`--- prompt (${tokens.length} tokens)\n${prompt}\n--- grammar\n${grammar ?? "none"}`);
 }
 
+/** Beside its weights, a model needs about this much for a useful context and its batches. */
+const WORKING_BYTES = 2 ** 30;
+
+function profilesByFit(): Record<string, string> {
+  const names = (fit: boolean): string =>
+    [...PROFILES]
+      .flatMap(([name, { gigabytes }]) =>
+        gigabytes * 1.1e9 + WORKING_BYTES <= usableMemory() === fit ? name : [],
+      )
+      .join(", ") || "no profile";
+  return { Fits: names(true), "Too large": names(false) };
+}
+
 export async function doctor(flags: InspectFlags): Promise<void> {
   const { runtime } = await native(flags.kernels);
   const rows: Record<string, unknown> = {
@@ -37,6 +52,7 @@ export async function doctor(flags: InspectFlags): Promise<void> {
     GPU: [...runtime.gpus, ...runtime.gpuFailures].join("; ") || "this build has no GPU back end",
     Memory: formatBytes(usableMemory()),
     Home: inHome(),
+    ...profilesByFit(),
   };
   if (flags.model) {
     const [local, model] = await describe(flags);

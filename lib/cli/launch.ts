@@ -73,8 +73,8 @@ async function startServer(flags: LaunchFlags): Promise<[Served, Server]> {
   const service = new Service(pool, { apiKeys: flags.apiKey ? [flags.apiKey] : [] });
   const server = await Server.listen(service, { port: 0, host: "127.0.0.1" });
   service.state = "ready";
-  const { name, contextTokens } = pool.find(undefined).card;
-  return [{ url: server.url, model: name, contextTokens }, server];
+  const { name, contextTokens, adapters } = pool.find(undefined).card;
+  return [{ url: server.url, model: adapters.find(Boolean) ?? name, contextTokens }, server];
 }
 
 async function describeServer(flags: LaunchFlags): Promise<Served> {

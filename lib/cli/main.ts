@@ -49,12 +49,15 @@ modelFlags(serve)
   )
   .action(async (flags) => (await import("./serve.js")).serve(flags));
 
+const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
 const withModel = (name: string, description: string): Command =>
   modelFlags(
     program.command(name).description(description).addOption(flag("-m, --model <model>", MODEL_HELP)),
   );
 
 samplingFlags(withModel("chat", "talk to a model; conversations are saved"))
+  .option("--image <file>", "an image for the first message; repeat it for several", collect)
   .option("-r, --resume [name]", "continue a conversation, by default the last")
   .option("--list", "list saved conversations")
   .option("--no-save", "do not save this conversation")
@@ -62,6 +65,7 @@ samplingFlags(withModel("chat", "talk to a model; conversations are saved"))
 
 samplingFlags(withModel("run", "answer one prompt; standard input is appended to it"))
   .argument("[prompt...]")
+  .option("--image <file>", "an image to go with the prompt; repeat it for several", collect)
   .option("--schema <file>", "a JSON Schema that the answer must satisfy")
   .option("--json", "answer with a JSON object")
   .action(async (words, flags) => (await import("./run.js")).run(words.join(" "), flags));

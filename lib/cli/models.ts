@@ -1,7 +1,9 @@
 import { stat } from "node:fs/promises";
 import { LlamaloopError } from "../errors.js";
 import { listFetched, removeFetched } from "../models/catalog.js";
-import { PROFILES } from "../models/profiles.js";
+import { listCachedModels } from "../models/hub-cache.js";
+import { listOllamaModels } from "../models/ollama-store.js";
+import { describeProfile, PROFILES } from "../models/profiles.js";
 import { hubSource, nameOfSource, pull } from "../models/resolve.js";
 import { formatBytes, withProgress } from "./terminal.js";
 
@@ -16,16 +18,17 @@ export async function pullModel(model: string): Promise<void> {
 }
 
 export async function listModels(): Promise<void> {
-  const fetched = await listFetched();
+  const fetched = (await listFetched()).map(({ source, path }) => ({ name: nameOfSource(source), path }));
+  const cached = (await listCachedModels()).filter(({ path }) => !fetched.some((own) => own.path === path));
   const rows = await Promise.all(
-    fetched.map(async ({ source, path }) => [
-      nameOfSource(source),
+    [...fetched, ...cached, ...(await listOllamaModels())].map(async ({ name, path }) => [
+      name,
       formatBytes((await stat(path)).size),
       path,
     ]),
   );
-  for (const [name, { about }] of PROFILES)
-    if (!rows.some(([listed]) => listed === name)) rows.push([name, "not pulled", about]);
+  for (const [name, profile] of PROFILES)
+    if (!rows.some(([listed]) => listed === name)) rows.push([name, "not pulled", describeProfile(profile)]);
   const width = Math.max(...rows.map(([name = ""]) => name.length));
   for (const [name = "", size = "", note] of rows)
     console.log(`${name.padEnd(width)}  ${size.padStart(10)}  ${note}`);

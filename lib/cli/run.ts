@@ -1,12 +1,25 @@
 import { fstatSync } from "node:fs";
+import { readFile } from "node:fs/promises";
 import type { ChatOptions, JsonSchema } from "../client/types.js";
-import { invalidField, LlamaloopError } from "../errors.js";
+import { invalidField, LlamaloopError, messageOf } from "../errors.js";
 import { load, type Model } from "../model.js";
 import { type ModelFlags, modelOptions, type SamplingFlags } from "./flags.js";
 import { notify, readInput, readJson, withProgress } from "./terminal.js";
 
 export interface TalkFlags extends ModelFlags, SamplingFlags {
   model?: string;
+  image?: string[];
+}
+
+export async function imageParts(files: string[] = []): Promise<{ type: "image"; image: string }[]> {
+  return Promise.all(
+    files.map(async (file) => ({
+      type: "image",
+      image: await readFile(file, "base64").catch((error) =>
+        Promise.reject(invalidField("--image", messageOf(error))),
+      ),
+    })),
+  );
 }
 
 export function loadForCommand(flags: TalkFlags): Promise<Model> {
@@ -34,11 +47,12 @@ export async function run(
       ? { type: "object" }
       : undefined;
 
+  const images = await imageParts(flags.image);
   const model = await loadForCommand(flags);
   const reply = model.chat({
     ...samplingOptions(flags),
     messages: [{ role: "system", content: flags.system ?? "" }],
-    prompt,
+    prompt: [...images, { type: "text", text: prompt }],
     output,
   });
   for await (const event of reply) if (event.type === "text") process.stdout.write(event.text);

@@ -1,13 +1,14 @@
 import { destination, pino } from "pino";
-import { invalidField } from "../errors.js";
+import { invalidField, messageOf } from "../errors.js";
 import { listFetched } from "../models/catalog.js";
+import { listOllamaModels } from "../models/ollama-store.js";
 import { ModelPool } from "../models/pool.js";
 import { type LocalModel, nameOfSource, resolveDefaultModel, resolveModel } from "../models/resolve.js";
 import { isLoopback } from "../server/access.js";
 import { Server } from "../server/server.js";
 import { Service } from "../server/service.js";
 import { type ModelFlags, modelOptions } from "./flags.js";
-import { describeBackend, withProgress } from "./terminal.js";
+import { describeBackend, notify, withProgress } from "./terminal.js";
 
 /** Under the 30 s that Kubernetes allows before it kills. */
 const DEFAULT_DRAIN_MS = 25_000;
@@ -45,8 +46,16 @@ export async function addModels(
     for (const { source, path } of all ? await listFetched() : []) {
       if (!locals.some((local) => local.path === path)) locals.push({ name: nameOfSource(source), path });
     }
+    const ollamas = all ? await listOllamaModels() : [];
+    if (locals.length === 0) locals.push(...ollamas.splice(0, 1));
     if (locals.length === 0) locals.push(await resolveDefaultModel(console.log, { onProgress }));
     for (const local of locals) await pool.add(local, onProgress);
+    // Ollama has models that only its own engine runs.
+    for (const local of ollamas)
+      if (!pool.findExact(local.name))
+        await pool
+          .add(local, onProgress)
+          .catch((error) => notify(`Leaving out ${local.name}: ${messageOf(error)}`));
   });
   pool.answersToAnyName = pool.models.length === 1;
 }

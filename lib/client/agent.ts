@@ -3,6 +3,7 @@ import type { ToolCall } from "../chat/types.js";
 import { invalidField, LlamaloopError, messageOf } from "../errors.js";
 import { stringifyExact } from "../json.js";
 import { Queue } from "../queue.js";
+import { partsOf, withInlineImages } from "./images.js";
 import type {
   Backend,
   ChatMessage,
@@ -58,7 +59,7 @@ function abortable<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
 }
 
 class AgentRun<Output> {
-  readonly #messages: ChatMessage[];
+  #messages: ChatMessage[];
   readonly #usage = { promptTokens: 0, cachedTokens: 0, completionTokens: 0, reasoningTokens: 0 };
 
   constructor(
@@ -78,6 +79,7 @@ class AgentRun<Output> {
     const { maxSteps = DEFAULT_MAX_STEPS, toolChoice = "auto", output } = this.options;
     if (!(maxSteps >= 1)) throw invalidField("maxSteps", "must be at least 1");
     const request = this.#request();
+    this.#messages = await Promise.all(this.#messages.map(withInlineImages));
     const first = typeof toolChoice === "object" ? { type: "function", name: toolChoice.name } : toolChoice;
     for (let steps = 1; ; steps++) {
       const tool_choice = steps === 1 ? first : steps < maxSteps ? "auto" : "none";
@@ -109,6 +111,7 @@ class AgentRun<Output> {
       min_p: options.minP,
       seed: options.seed,
       stop: options.stop,
+      lora: options.lora,
       reasoning_effort: effortOf(reasoning),
     };
   }
@@ -147,7 +150,11 @@ class AgentRun<Output> {
     const last = this.#messages.at(-1);
     const isContinued = last?.role === "assistant" && !last.tool_calls?.length && !isNewTurn;
     const start = isContinued ? this.#messages.pop() : undefined;
-    const text = (start?.content ?? "") + said.text;
+    const text =
+      [start?.content ?? ""]
+        .flat()
+        .map((part) => (typeof part === "string" ? part : "text" in part ? part.text : ""))
+        .join("") + said.text;
     const reasoning = (start?.reasoning_content ?? "") + said.reasoning;
     this.#messages.push({
       role: "assistant",
@@ -176,9 +183,10 @@ class AgentRun<Output> {
       isAnnounced = true;
       if (!tool?.run) return { id, name, input };
       const output = await tool.run(input, { signal: this.signal, callId: id });
-      const content = typeof output === "string" ? output : stringifyExact(output);
+      const content = typeof output === "string" ? output : (partsOf(output) ?? stringifyExact(output));
+      const message = await withInlineImages({ role: "tool", tool_call_id: id, content });
       this.emit({ type: "toolResult", id, name, output });
-      return { role: "tool", tool_call_id: id, content };
+      return message;
     } catch (error) {
       if (!isAnnounced) this.emit({ type: "toolCall", id, name, input: JSON.parse(json) });
       this.emit({ type: "toolResult", id, name, error });

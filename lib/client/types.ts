@@ -12,7 +12,7 @@ export interface Tool<Input = unknown> {
   input?: Schema<Input>;
   /** What the model is shown, for a Standard Schema that cannot describe itself. */
   jsonSchema?: JsonSchema;
-  /** Without it, a call ends the run and comes back in `toolCalls`. What it throws goes back to the model. */
+  /** Without it, a call ends the run and comes back in `toolCalls`. What it throws goes back to the model. It may give an image, or parts with one. */
   run?(input: Input, context: { signal: AbortSignal; callId: string }): unknown;
 }
 
@@ -21,10 +21,16 @@ export function tool<Input>(definition: Tool<Input>): Tool<Input> {
   return definition;
 }
 
+/** An image is a file's bytes, a Blob, a `file:` URL, or a string with a data URL or base64. */
+export type ContentPart =
+  | { type: "text"; text: string }
+  | { type: "image"; image: Uint8Array | Blob | URL | string }
+  | { type: "image_url"; image_url: { url: string } };
+
 /** In OpenAI's shape. */
 export interface ChatMessage {
   role: "system" | "developer" | "user" | "assistant" | "tool";
-  content: string | null;
+  content: string | ContentPart[] | null;
   reasoning_content?: string;
   tool_calls?: { id: string; type: "function"; function: { name: string; arguments: string } }[];
   tool_call_id?: string;
@@ -33,7 +39,7 @@ export interface ChatMessage {
 export interface ChatOptions<Output = unknown> {
   messages?: ChatMessage[];
   /** Added to `messages` as the user's. */
-  prompt?: string;
+  prompt?: string | ContentPart[];
   tools?: Record<string, Tool>;
   /** "required" and a name hold for the first step only. */
   toolChoice?: "auto" | "none" | "required" | { name: string };
@@ -51,6 +57,8 @@ export interface ChatOptions<Output = unknown> {
   stop?: string[];
   /** `false` is "none", and `true` is "medium". Left out, the model's template decides. */
   reasoning?: boolean | "none" | "low" | "medium" | "high";
+  /** Scales for the model's adapters, by their places in `lora`. Those left out are off; by default all are on. */
+  lora?: { id: number; scale?: number }[];
   signal?: AbortSignal;
 }
 

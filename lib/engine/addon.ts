@@ -74,6 +74,11 @@ export interface Chunk {
 
 export type MissReason = "changed" | "evicted" | "no_checkpoint";
 
+export interface NativeImage {
+  file: Uint8Array;
+  hash: Uint32Array;
+}
+
 /** native/engine/request.h explains the fields of this and of `Update`. */
 export interface NativeRequest {
   id: number;
@@ -88,6 +93,9 @@ export interface NativeRequest {
   grammar: Grammar | undefined;
   replayed: number;
   draftHints: Int32Array;
+  images: (NativeImage & { start: number })[];
+  /** A scale for each adapter; empty for none. */
+  adapters: Float32Array;
 }
 
 export interface Tally {
@@ -149,6 +157,8 @@ export interface NativeModelOptions {
   describeOnly: boolean;
   draftPath: string;
   useHead: boolean;
+  adapterPaths: string[];
+  projectorPath: string;
 }
 
 export interface NativeModel {
@@ -159,6 +169,8 @@ export interface NativeModel {
   ): void;
   tokenize(spans: Span[], continues: boolean): Promise<Int32Array>;
   encode(inputs: Int32Array[]): Promise<Float32Array[]>;
+  /** The tokens that stand for an image, or what is wrong with it. */
+  layOut(image: NativeImage): Promise<Int32Array | string>;
   compile(lark: string): Promise<Grammar>;
   fit(grammar: Grammar, tokens: Int32Array): Promise<GrammarFit>;
   submit(request: NativeRequest): void;
@@ -185,6 +197,7 @@ export interface SourceTensor {
   part?: number;
   parts?: number;
   asF32?: boolean;
+  asQ8?: boolean;
 }
 
 interface Addon {

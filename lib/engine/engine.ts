@@ -1,4 +1,4 @@
-import { LlamaloopError, messageOf } from "../errors.js";
+import { invalidField, LlamaloopError, messageOf } from "../errors.js";
 import { inHome } from "../home.js";
 import { Queue } from "../queue.js";
 import {
@@ -8,6 +8,7 @@ import {
   type Kernels,
   type Levers,
   type ModelFacts,
+  type NativeImage,
   type NativeModel,
   type NativeRequest,
   native,
@@ -36,6 +37,8 @@ export interface EngineOptions {
   levers?: "auto" | "stock" | Partial<Omit<Levers, "ramBytes">> | undefined;
   /** A smaller model of the same vocabulary that guesses for this one. "off" also turns off prediction heads. */
   draft?: string | undefined;
+  /** The file that encodes images for it. "off" leaves one beside the model unused. */
+  mmproj?: string | undefined;
   ramCacheMib?: number | undefined;
   diskCacheMib?: number | undefined;
   /** Also keeps conversations in the disk cache, where otherwise only system texts and tools go. */
@@ -44,7 +47,18 @@ export interface EngineOptions {
   onNotice?: ((line: string) => void) | undefined;
 }
 
+export interface Adapter {
+  name: string;
+  /** A GGUF file. */
+  path: string;
+  scale: number;
+}
+
+/** As llama-server has it: an adapter by its place among the model's. Those that are left out are off. */
+export type AdapterChoice = { id: number; scale?: number | undefined }[];
+
 export interface LoadControls {
+  adapters?: Adapter[] | undefined;
   signal?: AbortSignal | undefined;
   /** What the default context is fitted to. */
   memoryBytes?: number;
@@ -115,6 +129,9 @@ export class Engine {
     readonly threads: number,
     readonly fingerprint: string,
     private readonly options: EngineOptions,
+    readonly adapters: (Adapter & { fingerprint: string })[],
+    /** Undefined for a model that cannot see. */
+    readonly projectorFingerprint: string | undefined,
   ) {
     this.vocabulary = new Vocabulary(facts);
     this.levers = leversOf(options);
@@ -147,6 +164,8 @@ export class Engine {
         describeOnly = false,
       } = options;
       const draft = leversOf(options).drafts ? options.draft : "off";
+      const projectorPath = options.mmproj === "off" ? "" : (options.mmproj ?? "");
+      const { adapters = [] } = options;
       const facts = await model.load(
         {
           path,
@@ -158,10 +177,26 @@ export class Engine {
           describeOnly,
           draftPath: draft === "off" ? "" : (draft ?? ""),
           useHead: draft !== "off",
+          adapterPaths: adapters.map((adapter) => adapter.path),
+          projectorPath,
         },
         onProgress,
       );
-      const engine = new Engine(model, facts, runtime, threads, await modelFingerprint(path), options);
+      const engine = new Engine(
+        model,
+        facts,
+        runtime,
+        threads,
+        await modelFingerprint(path),
+        options,
+        await Promise.all(
+          adapters.map(async (adapter) => ({
+            ...adapter,
+            fingerprint: await modelFingerprint(adapter.path),
+          })),
+        ),
+        projectorPath ? await modelFingerprint(projectorPath) : undefined,
+      );
       options.signal?.throwIfAborted();
       return engine;
     } catch (cause) {
@@ -204,6 +239,21 @@ export class Engine {
     return this.#open().encode(inputs);
   }
 
+  async layOut(image: NativeImage): Promise<Int32Array | string> {
+    return this.#open().layOut(image);
+  }
+
+  /** By default every adapter is on, at the scale that it was loaded with. */
+  adapterScales(choice: AdapterChoice = this.adapters.map((_, id) => ({ id }))): Float32Array {
+    const scales = new Float32Array(this.adapters.length);
+    for (const { id, scale } of choice) {
+      const adapter = this.adapters[id];
+      if (!adapter) throw invalidField("lora", `there is no adapter ${id}; this model has ${scales.length}`);
+      scales[id] = scale ?? adapter.scale;
+    }
+    return scales.some(Boolean) ? scales : new Float32Array();
+  }
+
   async compile(lark: string): Promise<Grammar> {
     return this.#open().compile(lark);
   }
@@ -242,6 +292,10 @@ export class Engine {
   async *#run(id: number, request: GenerateRequest, signal: AbortSignal | undefined): AsyncGenerator<Update> {
     signal?.throwIfAborted();
     const active: Active = { updates: new Queue(), isBackground: request.isBackground };
+    const { adapters = new Float32Array() } = request;
+    const adapted = this.adapters.map(({ fingerprint }, id) =>
+      adapters[id] ? `+${fingerprint}*${adapters[id]}` : "",
+    );
     this.#open().submit({
       avoidedFirst: new Int32Array(),
       topLogprobs: -1,
@@ -249,8 +303,10 @@ export class Engine {
       replayed: 0,
       chunks: [],
       draftHints: new Int32Array(),
+      images: [],
       ...request,
-      cacheKey: `${this.#identity} ${request.scope}`,
+      adapters,
+      cacheKey: `${this.#identity}${adapted.join("")} ${request.scope}`,
       id,
     });
     this.#active.set(id, active);

@@ -3,7 +3,7 @@ import { stat } from "node:fs/promises";
 import type { ChatModel } from "../chat/model.js";
 import type { LocalModel } from "./resolve.js";
 
-export type Capability = "completion" | "tools" | "thinking" | "insert" | "embedding" | "rerank";
+export type Capability = "completion" | "tools" | "thinking" | "vision" | "insert" | "embedding" | "rerank";
 
 /** What listings say about a model. */
 export interface ModelCard {
@@ -20,6 +20,8 @@ export interface ModelCard {
   capabilities: Capability[];
   toolSupport: "native" | "generic" | "none";
   dialect: string | undefined;
+  /** Their names. One that is part of an Ollama model has none. */
+  adapters: string[];
 }
 
 export async function modelCard(
@@ -33,6 +35,7 @@ export async function modelCard(
     completion: kind === "text",
     tools: template,
     thinking: template?.traits.reasoning,
+    vision: engine.projectorFingerprint,
     insert: kind === "text" && !infill.includes(-1),
     embedding: kind === "embedding",
     rerank: kind === "rerank",
@@ -50,6 +53,7 @@ export async function modelCard(
     contextTokens,
     capabilities: (Object.keys(has) as Capability[]).filter((capability) => has[capability]),
     toolSupport: template?.traits.toolSupport ?? "none",
+    adapters: engine.adapters.map((adapter) => adapter.name),
     dialect: template?.traits.dialect.name,
   };
 }

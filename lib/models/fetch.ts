@@ -5,6 +5,7 @@ import { type HubFile, type HubListing, listRepository } from "./hub.js";
 import { cacheFiles, listCached } from "./hub-cache.js";
 import { checkImportable, importFolder, isSettingsFile, isWeightsFile } from "./import/importer.js";
 import type { FetchOptions } from "./progress.js";
+import { isModelFile, isProjector, preferredProjector, projectorBeside } from "./projector.js";
 
 const PREFERRED_QUANTIZATIONS = ["Q4_K_M", "Q8_0"];
 const SPLIT_SUFFIX = /-\d{5}-of-\d{5}(?=\.gguf$)/i;
@@ -56,10 +57,15 @@ async function fetchFiles(
   options: FetchOptions,
 ): Promise<string> {
   const { repo } = listing;
-  const ggufs = listing.files.filter(({ path }) => /\.gguf$/i.test(path) && !/mmproj|imatrix/i.test(path));
+  const ggufs = listing.files.filter(({ path }) => isModelFile(path));
   if (ggufs.length > 0) {
     const parts = chooseGguf(listing, ggufs, quantization);
-    const { folder, created, used } = await cacheFiles(listing, parts, options);
+    const projector = preferredProjector(listing.files.map(({ path }) => path).filter(isProjector));
+    const { folder, created, used } = await cacheFiles(
+      listing,
+      [...parts, ...listing.files.filter(({ path }) => path === projector)],
+      options,
+    );
     const path = join(folder, parts[0]?.path ?? "");
     await recordFetched(source, path, created, used);
     return path;
@@ -77,6 +83,7 @@ async function fetchFiles(
   await checkImportable(settings.folder, repo, quantization);
   const { created, used } = await cacheFiles(listing, weights, options);
   const path = await importFolder(settings.folder, basename(repo), quantization, options);
-  await recordFetched(source, path, [...settings.created, ...created, path], [...settings.used, ...used]);
+  const made = [path, await projectorBeside(path)].filter((file) => file !== undefined);
+  await recordFetched(source, path, [...settings.created, ...created, ...made], [...settings.used, ...used]);
   return path;
 }

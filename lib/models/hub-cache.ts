@@ -5,6 +5,7 @@ import { download } from "./download.js";
 import type { HubFile, HubListing } from "./hub.js";
 import { hubCache } from "./hub-settings.js";
 import type { FetchOptions } from "./progress.js";
+import { isModelFile, quantizationIn } from "./projector.js";
 
 /** A repository's folder in the cache that Hugging Face's own tools use. */
 function repositoryFolder(repo: string): string {
@@ -22,6 +23,24 @@ export async function listCached(repo: string): Promise<HubListing | undefined> 
     return found?.isFile() ? { path: name.replaceAll(sep, "/"), size: found.size, digest: "", url: "" } : [];
   });
   return { repo, commit, files, isCached: true };
+}
+
+/** The GGUF models that any program has cached, each under a name that loads it. */
+export async function listCachedModels(): Promise<{ name: string; path: string }[]> {
+  const models = [];
+  for (const entry of (await readdir(hubCache()).catch(() => [])).sort()) {
+    const repo = /^models--(.+)/.exec(entry)?.[1]?.replace("--", "/");
+    const listing = repo ? await listCached(repo) : undefined;
+    for (const file of listing?.files ?? []) {
+      if (!listing || !isModelFile(file.path) || /-(?!00001)\d{5}-of-\d{5}\./.test(file.path)) continue;
+      const name = [listing.repo, quantizationIn(file.path)].filter(Boolean).join(":");
+      models.push({
+        name,
+        path: join(repositoryFolder(listing.repo), "snapshots", listing.commit, file.path),
+      });
+    }
+  }
+  return models;
 }
 
 export interface CachedFiles {

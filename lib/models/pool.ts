@@ -1,16 +1,17 @@
 import { EventEmitter, once } from "node:events";
-import { ChatModel, type ModelOptions } from "../chat/model.js";
-import type { LoadControls } from "../engine/engine.js";
+import { ChatModel, type ModelFiles, type ModelOptions } from "../chat/model.js";
+import type { AdapterChoice, LoadControls } from "../engine/engine.js";
 import { usableMemory } from "../engine/machine.js";
 import { LlamaloopError } from "../errors.js";
 import { type ModelCard, modelCard } from "./card.js";
+import { modelFiles, type NamedOptions } from "./companions.js";
 import type { FetchOptions } from "./progress.js";
-import { hubSource, type LocalModel, resolveDraft } from "./resolve.js";
+import { hubSource, type LocalModel } from "./resolve.js";
 
 const DEFAULT_KEEP_ALIVE_MS = 5 * 60_000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-export interface PoolOptions extends ModelOptions {
+export interface PoolOptions extends NamedOptions {
   /** How long a model other than the first stays loaded after its last request. */
   keepAliveMs?: number | undefined;
   /** What loaded models may use together. */
@@ -30,7 +31,7 @@ interface Entry extends ServedModel {
   lastUsed: number;
   keepAliveMs: number;
   memoryBytes: number;
-  draft?: string | undefined;
+  files?: ModelFiles;
   timer?: NodeJS.Timeout;
   /** Its owner closes it. */
   isBorrowed?: boolean;
@@ -46,6 +47,9 @@ export interface Lease {
 }
 
 const plainName = (name: string): string => name.replace(/:latest$/, "").toLowerCase();
+
+const adapterIndex = ({ adapters }: ModelCard, name = ""): number =>
+  adapters.findIndex((own) => own && plainName(own) === plainName(name));
 
 /** The models that a server offers: loaded on demand, unloaded when idle or when memory is short. */
 export class ModelPool {
@@ -65,18 +69,43 @@ export class ModelPool {
     return this.#entries;
   }
 
+  /** Of each model, and of each adapter under its own name. */
+  get cards(): ModelCard[] {
+    return this.#entries.flatMap(({ card }) => [
+      card,
+      ...card.adapters.flatMap((name) => (name ? { ...card, name } : [])),
+    ]);
+  }
+
+  cardOf(name: string | undefined): ModelCard {
+    const { card } = this.find(name);
+    return { ...card, name: card.adapters[adapterIndex(card, name)] ?? card.name };
+  }
+
+  /** An adapter's name picks it alone, and its model's name none that was added. Any other name leaves all on. */
+  adaptersFor(name: string | undefined): AdapterChoice | undefined {
+    const card = name === undefined ? undefined : this.findExact(name)?.card;
+    const picked = card && adapterIndex(card, name);
+    return card?.adapters.flatMap((own, id) => (!own || id === picked ? { id } : []));
+  }
+
   /** Offers a model. The first is loaded and stays; of others only the header and the vocabulary are read. */
   async add(local: LocalModel, onProgress?: FetchOptions["onProgress"]): Promise<ServedModel> {
     const known = this.#entries.find(({ name }) => plainName(name) === plainName(local.name));
     if (known?.path === local.path) return known;
     const isFirst = this.#entries.length === 0;
     const started = performance.now();
-    // A draft model that is named belongs to the first model.
-    const named = isFirst || this.options.draft === "off" ? this.options.draft : undefined;
-    const draft = await resolveDraft(local, named, { onProgress });
+    // Files that are named belong to the first model.
+    const { draft, mmproj, context } = this.options;
+    const shared = {
+      context,
+      draft: draft === "off" ? draft : undefined,
+      mmproj: mmproj === "off" ? mmproj : undefined,
+    };
+    const files = await modelFiles(local, { ...(isFirst ? this.options : shared), onProgress });
     const model = await ChatModel.load(
       local.path,
-      { ...this.#loadOptions(), draft, describeOnly: !isFirst },
+      { ...this.#loadOptions(), ...files, describeOnly: !isFirst },
       (completed) => onProgress?.({ stage: "load", name: local.name, completed, total: 1 }),
     );
     const entry = this.#entry(
@@ -85,7 +114,7 @@ export class ModelPool {
       await modelCard(local, model),
       isFirst ? Infinity : (this.options.keepAliveMs ?? DEFAULT_KEEP_ALIVE_MS),
     );
-    entry.draft = draft;
+    entry.files = files;
     if (isFirst) entry.loadMs = performance.now() - started;
     else await this.#unload(entry);
     if (known) await this.remove(known);
@@ -103,6 +132,7 @@ export class ModelPool {
     const source = hubSource(name)?.toLowerCase();
     return (
       this.#entries.find((entry) => plainName(entry.name) === plainName(name)) ??
+      this.#entries.find(({ card }) => adapterIndex(card, name) >= 0) ??
       this.#entries.find((entry) => source && hubSource(entry.name)?.toLowerCase() === source)
     );
   }
@@ -111,7 +141,7 @@ export class ModelPool {
     const first = name === undefined || this.answersToAnyName ? this.#entries[0] : undefined;
     const found = (name === undefined ? undefined : this.findExact(name)) ?? first;
     if (found) return found;
-    const offered = this.#entries.map((entry) => entry.name).join(", ");
+    const offered = this.cards.map((card) => card.name).join(", ");
     throw new LlamaloopError(
       "model_not_found",
       `model '${name?.slice(0, 200) ?? ""}' not found; this server has: ${offered}`,
@@ -143,7 +173,12 @@ export class ModelPool {
     entry.keepAliveMs = keepAliveMs ?? entry.keepAliveMs;
     entry.expires = Date.now() + entry.keepAliveMs;
     const release = (): void => this.#release(entry);
-    return { name: entry.name, model, loadMs: performance.now() - started, release };
+    return {
+      name: entry.card.adapters[adapterIndex(entry.card, name)] ?? entry.name,
+      model,
+      loadMs: performance.now() - started,
+      release,
+    };
   }
 
   /** Stops offering a model, and unloads it once its requests have ended. */
@@ -194,7 +229,7 @@ export class ModelPool {
       const [quietest] = movable.sort((a, b) => a.users - b.users || a.lastUsed - b.lastUsed);
       if (needed <= options.memoryBytes || !quietest) {
         const started = performance.now();
-        entry.loaded = await ChatModel.load(entry.path, { ...options, draft: entry.draft });
+        entry.loaded = await ChatModel.load(entry.path, { ...options, ...entry.files });
         entry.loadMs = performance.now() - started;
       } else if (quietest.users === 0) {
         await this.#unload(quietest);

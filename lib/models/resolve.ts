@@ -1,8 +1,9 @@
 import { existsSync, statSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
+import type { ModelFiles } from "../chat/model.js";
 import { LlamaloopError } from "../errors.js";
 import { findFetched } from "./catalog.js";
-import { DEFAULT_PROFILE, FALLBACK_PROFILE, PROFILES } from "./profiles.js";
+import { DEFAULT_PROFILE, FALLBACK_PROFILE, PROFILES, type Profile } from "./profiles.js";
 import type { FetchOptions } from "./progress.js";
 
 export interface LocalModel {
@@ -10,6 +11,8 @@ export interface LocalModel {
   name: string;
   /** A GGUF file. */
   path: string;
+  /** What an Ollama store keeps with it. */
+  stored?: ModelFiles;
 }
 
 const REPOSITORY = /^\w[\w.-]*\/\w[\w.-]*$/;
@@ -36,11 +39,15 @@ export function nameOfSource(source: string): string {
   );
 }
 
-/** The hub source of the draft model that a profile names, whatever the quantization of `model`. */
-function drafterSource(model: string): string | undefined {
+/** The profile of the same repository, whatever the quantization of `model`. */
+export function profileOf(model: string): Profile | undefined {
   const repository = (source = ""): string => splitQuantization(source)[0].toLowerCase();
   const wanted = repository(hubSource(model));
-  const drafter = [...PROFILES.values()].find(({ source }) => repository(source) === wanted)?.drafter;
+  return [...PROFILES.values()].find(({ source }) => repository(source) === wanted);
+}
+
+export function drafterSource(model: string): string | undefined {
+  const drafter = profileOf(model)?.drafter;
   return drafter && hubSource(drafter);
 }
 
@@ -52,17 +59,6 @@ export async function pull(source: string, options: FetchOptions = {}, mayBeStal
   // Without it the model gives the same replies.
   if (drafter) await pull(drafter, options, mayBeStale).catch(() => options.signal?.throwIfAborted());
   return path;
-}
-
-/** The `draft` option as a file. By default that is the profile's draft model, if it has been pulled. */
-export async function resolveDraft(
-  { name }: LocalModel,
-  draft: string | undefined,
-  options: FetchOptions = {},
-): Promise<string | undefined> {
-  if (draft) return draft === "off" ? draft : (await resolveModel(draft, options)).path;
-  const source = drafterSource(name);
-  return source && (await findFetched(source))?.path;
 }
 
 /** Turns a profile, repository, file or folder into a GGUF file. What is cached needs no network. */
@@ -78,14 +74,17 @@ export async function resolveModel(model: string, options: FetchOptions = {}): P
     const name = basename(resolve(location));
     return { name, path: await importFolder(resolve(location), name, quantization, options) };
   }
-  if (source)
-    return { name: model, path: (await findFetched(source))?.path ?? (await pull(source, options, true)) };
+  const fetched = source && (await findFetched(source));
+  if (fetched) return { name: model, path: fetched.path };
+  const stored = await (await import("./ollama-store.js")).findOllamaModel(model);
+  if (stored) return stored;
+  if (source) return { name: model, path: await pull(source, options, true) };
   const profiles = [...PROFILES.keys()].join(", ");
   throw new LlamaloopError(
     "model_not_found",
     /[/\\]|\.gguf$/i.test(model)
       ? `cannot load ${model}: no such file or folder`
-      : `cannot load ${model}: it is not a file, a folder, an owner/repo or a profile (${profiles})`,
+      : `cannot load ${model}: it is not a file, a folder, an owner/repo, a model of Ollama's or a profile (${profiles})`,
   );
 }
 

@@ -4,7 +4,7 @@ import { Reply } from "../chat/fold.js";
 import type { ChatEvent, ChatRequest, Done, Message, ToolChoice } from "../chat/types.js";
 import type { LlamaloopError } from "../errors.js";
 import { isObject, parseJson } from "../json.js";
-import { Content, historyOf, Parts, ResultContent, systemMessage, type WireMessage } from "./content.js";
+import { Content, historyOf, Parts, readResult, systemMessage, type WireMessage } from "./content.js";
 import {
   CONSTRAINT_FIELDS,
   FormatField,
@@ -77,12 +77,17 @@ const Block = z.preprocess(
 /** `references` are the names of tools that a search found. */
 type TurnMessage = WireMessage & { references?: string[] };
 
-function resultOf(block: Extract<z.output<typeof Block>, { type: "tool_result" }>): TurnMessage {
+function resultOf(
+  block: Extract<z.output<typeof Block>, { type: "tool_result" }>,
+  index: number,
+): TurnMessage {
+  const { content, images } = readResult(block.content, `content[${index}].content`);
   const hasFailed = block.is_error || block.status === "failed";
   return {
     role: "tool",
     callId: block.tool_use_id,
-    content: (hasFailed ? "Error: " : "") + ResultContent.parse(block.content),
+    content: (hasFailed ? "Error: " : "") + content,
+    images,
     references: [block.content]
       .flat()
       .flatMap((part) => (isObject(part) && part.type === "tool_reference" ? String(part.tool_name) : [])),
@@ -94,7 +99,7 @@ const Turn = z
     (turn) => (isObject(turn) ? { ...turn, blocks: Array.isArray(turn.content) ? turn.content : [] } : turn),
     z.object({ role: z.enum(["user", "assistant", "system"]), content: Parts, blocks: list(Block) }),
   )
-  .transform(({ role, content: { text: content, omitted }, blocks }): TurnMessage[] => {
+  .transform(({ role, content: { content, images, omitted }, blocks }): TurnMessage[] => {
     if (role === "assistant") {
       const reasoning = blocks
         .flatMap((block) => (block.type === "thinking" ? [block.thinking] : []))
@@ -102,10 +107,10 @@ const Turn = z
       const calls = blocks.flatMap((block) =>
         block.type === "tool_use" ? [{ id: block.id, name: block.name, arguments: block.input }] : [],
       );
-      return [{ role, content, reasoning, calls }];
+      return [{ role, content, images, reasoning, calls }];
     }
-    const results = blocks.flatMap((block) => (block.type === "tool_result" ? resultOf(block) : []));
-    return content || results.length === 0 ? [...results, { role, content, omitted }] : results;
+    const results = blocks.flatMap((block, i) => (block.type === "tool_result" ? resultOf(block, i) : []));
+    return content || results.length === 0 ? [...results, { role, content, images, omitted }] : results;
   });
 
 const ToolField = z

@@ -160,7 +160,7 @@ export const SAMPLING_FIELDS = {
   bad_words: unsupported("use logit_bias"),
   allowed_token_ids: unsupported("use a regex as response_format"),
   truncate_prompt_tokens: unsupported("use truncate, which drops whole turns"),
-  lora: unsupported("adapters are not supported"),
+  lora: optional(list(z.object({ id: z.int().min(0), scale: optional(z.number().min(-100).max(100)) }))),
 };
 
 export function samplingOf(fields: z.output<z.ZodObject<typeof SAMPLING_FIELDS>>): SamplingOptions {
@@ -175,6 +175,7 @@ export function samplingOf(fields: z.output<z.ZodObject<typeof SAMPLING_FIELDS>>
     frequencyPenalty: fields.frequency_penalty,
     repeatPenalty: fields.repeat_penalty ?? fields.repetition_penalty,
     repeatWindow: fields.repeat_last_n,
+    lora: fields.lora,
     logitBias: fields.logit_bias?.map(([token, bias]) => ({ token: Number(token), bias })),
   };
 }

@@ -85,7 +85,7 @@ export function ollamaRoutes(service: Service): Router {
   );
   router.get(
     "/api/tags",
-    routes.handle(() => ({ models: pool.models.map(({ card }) => tagFrame(card)) })),
+    routes.handle(() => ({ models: pool.cards.map(tagFrame) })),
   );
   router.get(
     "/api/ps",
@@ -97,7 +97,7 @@ export function ollamaRoutes(service: Service): Router {
   );
   router.post(
     "/api/show",
-    routes.handle(({ body }) => showFrame(pool.find(parseFields(NameFields, body).model).card)),
+    routes.handle(({ body }) => showFrame(pool.cardOf(parseFields(NameFields, body).model))),
   );
   router.post(
     "/api/pull",

@@ -2,7 +2,7 @@ import { Router } from "express";
 import { z } from "zod";
 import { embed, rerank } from "../chat/embeddings.js";
 import { invalidField } from "../errors.js";
-import type { ServedModel } from "../models/pool.js";
+import type { ModelCard } from "../models/card.js";
 import { list, ModelName, optional, parseFields } from "../protocols/fields.js";
 import { translateChat } from "../protocols/openai/chat.js";
 import { translateCompletion } from "../protocols/openai/completions.js";
@@ -28,7 +28,7 @@ const TokenizeFields = z.object({
 const DetokenizeFields = z.object({ model: ModelName, tokens: list(z.int().min(0)) });
 
 /** OpenAI's fields, Anthropic's for the same route, and ours. */
-function modelFrame({ card }: ServedModel): Frame {
+function modelFrame(card: ModelCard): Frame {
   return {
     id: card.name,
     object: "model",
@@ -42,6 +42,7 @@ function modelFrame({ card }: ServedModel): Frame {
     max_input_tokens: card.contextTokens,
     max_tokens: card.contextTokens,
     capabilities: null,
+    input_modalities: card.capabilities.includes("vision") ? ["text", "image"] : ["text"],
     features: card.capabilities,
     tool_support: card.toolSupport,
     dialect: card.dialect,
@@ -57,11 +58,11 @@ export function openAiRoutes(service: Service): Router {
   router.get(
     "/v1/models",
     // Codex reads `models`. An entry there would replace its own instructions.
-    routes.handle(() => ({ object: "list", data: pool.models.map(modelFrame), has_more: false, models: [] })),
+    routes.handle(() => ({ object: "list", data: pool.cards.map(modelFrame), has_more: false, models: [] })),
   );
   router.get(
     "/v1/models/*id",
-    routes.handle(({ request }) => modelFrame(pool.find([request.params.id].flat().join("/")))),
+    routes.handle(({ request }) => modelFrame(pool.cardOf([request.params.id].flat().join("/")))),
   );
 
   router.post(

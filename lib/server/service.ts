@@ -127,7 +127,9 @@ export class Service {
       setMaxListeners(0, signal);
       let preparing: ReturnType<typeof model.prepare> | undefined;
       const choices = await Promise.all(
-        translation.requests.map(async (request) => {
+        translation.requests.map(async (given) => {
+          const lora = given.sampling?.lora ?? this.pool.adaptersFor(translation.model);
+          const request = { ...given, sampling: { ...given.sampling, lora } };
           if (!("messages" in request)) return model.complete({ ...request, scope }, signal);
           preparing ??= model.prepare({ ...request, scope }, signal);
           return (await preparing)(request.sampling);

@@ -32,7 +32,8 @@ Napi::Value js_write_gguf(const Napi::CallbackInfo& info) {
         number_or<int64_t>(from, "rotaryHeads", 0),
         number_or<int64_t>(from, "part", 0),
         number_or<int64_t>(from, "parts", 1),
-        flag(from, "asF32")};
+        flag(from, "asF32"),
+        flag(from, "asQ8")};
   });
   return in_background(
       info.Env(),

@@ -57,6 +57,11 @@ Napi::Object js_logprobs(Napi::Env env, const Logprobs& logprobs) {
 
 Grammar grammar_of(const Napi::Value& value) { return *value.As<Napi::External<Grammar>>().Data(); }
 
+std::shared_ptr<const Image> image_from(const Napi::Object& from) {
+  return std::make_shared<const Image>(
+      Image{elements<uint8_t>(from.Get("file")), elements<uint32_t>(from.Get("hash"))});
+}
+
 Request request_from(const Napi::Object& from) {
   Request request;
   request.id = number<RequestId>(from, "id");
@@ -73,6 +78,11 @@ Request request_from(const Napi::Object& from) {
     const auto chunk = entry.As<Napi::Object>();
     return Chunk{number<size_t>(chunk, "end"), flag(chunk, "isStable")};
   });
+  request.images = list(from.Get("images"), [](const Napi::Value& entry) {
+    const auto placed = entry.As<Napi::Object>();
+    return PlacedImage{number<size_t>(placed, "start"), image_from(placed)};
+  });
+  request.adapters = elements<float>(from.Get("adapters"));
   request.draft_hints = elements<Token>(from.Get("draftHints"));
   return request;
 }

@@ -14,6 +14,7 @@ namespace llamaloop {
 using Grammar = std::shared_ptr<const Constraint>;
 
 Grammar grammar_of(const Napi::Value& value);
+std::shared_ptr<const Image> image_from(const Napi::Object& from);
 Request request_from(const Napi::Object& from);
 Napi::Object js_update(Napi::Env env, const Update& update);
 Napi::Object js_model_facts(Napi::Env env, const Model& model, const Vocabulary& vocabulary);

@@ -14,15 +14,18 @@ namespace {
 
 // Shared with background tasks, so that closing a model never frees what one of them is reading.
 struct Loaded {
-  Loaded(const ModelOptions& options, std::function<bool(float)> on_progress)
+  Loaded(const ModelOptions& options, const std::string& projector_path,
+         std::function<bool(float)> on_progress)
       : model(options, std::move(on_progress)),
         vocabulary(model.vocab()),
         compiler(vocabulary),
-        encoder(model, vocabulary) {}
+        encoder(model, vocabulary),
+        projector(projector_path.empty() ? nullptr : std::make_unique<Projector>(model, projector_path)) {}
   Model model;
   Vocabulary vocabulary;
   GrammarCompiler compiler;
   Encoder encoder;
+  std::unique_ptr<Projector> projector;
 };
 
 // What is left of a closed model. Whoever calls `free` first does the work, and the others wait for it.
@@ -50,8 +53,9 @@ class ModelHandle : public Napi::ObjectWrap<ModelHandle> {
         env, "Model",
         {InstanceMethod<&ModelHandle::load>("load"), InstanceMethod<&ModelHandle::start>("start"),
          InstanceMethod<&ModelHandle::tokenize>("tokenize"), InstanceMethod<&ModelHandle::encode>("encode"),
-         InstanceMethod<&ModelHandle::compile>("compile"), InstanceMethod<&ModelHandle::fit>("fit"),
-         InstanceMethod<&ModelHandle::submit>("submit"), InstanceMethod<&ModelHandle::cancel>("cancel"),
+         InstanceMethod<&ModelHandle::lay_out>("layOut"), InstanceMethod<&ModelHandle::compile>("compile"),
+         InstanceMethod<&ModelHandle::fit>("fit"), InstanceMethod<&ModelHandle::submit>("submit"),
+         InstanceMethod<&ModelHandle::cancel>("cancel"),
          InstanceMethod<&ModelHandle::acknowledge>("acknowledge"),
          InstanceMethod<&ModelHandle::keep_alive>("keepAlive"),
          InstanceMethod<&ModelHandle::current_load>("currentLoad"),
@@ -65,13 +69,21 @@ class ModelHandle : public Napi::ObjectWrap<ModelHandle> {
   Napi::Value load(const Napi::CallbackInfo& info) {
     const auto from = info[0].As<Napi::Object>();
     const ModelOptions options{
-        text(from, "path"),           number<int>(from, "context"), number<int>(from, "pool"),
-        number<int>(from, "threads"), flag(from, "useGpu"),         number<uint64_t>(from, "hostBytes"),
-        flag(from, "describeOnly"),   text(from, "draftPath"),      flag(from, "useHead")};
+        text(from, "path"),
+        number<int>(from, "context"),
+        number<int>(from, "pool"),
+        number<int>(from, "threads"),
+        flag(from, "useGpu"),
+        number<uint64_t>(from, "hostBytes"),
+        flag(from, "describeOnly"),
+        text(from, "draftPath"),
+        flag(from, "useHead"),
+        list(from.Get("adapterPaths"), [](const Napi::Value& path) { return text(path); })};
     return in_background(
         info.Env(),
-        [options, closed = closed_](const auto& report) {
-          return std::make_shared<Loaded>(options, [&](float done) { return report(done), !*closed; });
+        [options, projector = text(from, "projectorPath"), closed = closed_](const auto& report) {
+          return std::make_shared<Loaded>(options, projector,
+                                          [&](float done) { return report(done), !*closed; });
         },
         [this, self = pin(Value())](Napi::Env env, std::shared_ptr<Loaded> loaded) {
           if (!*closed_) loaded_ = loaded;
@@ -103,11 +115,34 @@ class ModelHandle : public Napi::ObjectWrap<ModelHandle> {
     updates_.Unref(info.Env());
     // Hooks run in reverse order, so the thread is joined before Node destroys the function it calls.
     napi_add_env_cleanup_hook(info.Env(), on_teardown, this);
-    engine_ = std::make_unique<Engine>(loaded_->model, loaded_->vocabulary, levers, [this](auto updates) {
-      updates_.NonBlockingCall([updates = std::move(updates)](Napi::Env env, Napi::Function listener) {
-        listener.Call({js_array(env, updates, [&](const Update& update) { return js_update(env, update); })});
-      });
-    });
+    engine_ = std::make_unique<Engine>(
+        loaded_->model, loaded_->vocabulary, levers,
+        [this](auto updates) {
+          updates_.NonBlockingCall([updates = std::move(updates)](Napi::Env env, Napi::Function listener) {
+            listener.Call(
+                {js_array(env, updates, [&](const Update& update) { return js_update(env, update); })});
+          });
+        },
+        loaded_->projector.get());
+  }
+
+  // Gives the tokens, or as a string what is wrong with the image.
+  Napi::Value lay_out(const Napi::CallbackInfo& info) {
+    using Outcome = std::variant<Tokens, std::string>;
+    if (!loaded()->projector) throw Napi::Error::New(Env(), "the model has no projector");
+    return in_background(
+        info.Env(),
+        [loaded = loaded(), image = image_from(info[0].As<Napi::Object>())](const auto&) -> Outcome {
+          try {
+            return loaded->projector->lay_out(*image);
+          } catch (const ImageError& error) {
+            return error.what();
+          }
+        },
+        [](Napi::Env env, const Outcome& outcome) -> Napi::Value {
+          if (const Tokens* tokens = std::get_if<Tokens>(&outcome)) return typed_array(env, *tokens);
+          return Napi::String::New(env, std::get<std::string>(outcome));
+        });
   }
 
   Napi::Value tokenize(const Napi::CallbackInfo& info) {

@@ -4,6 +4,9 @@
 
 namespace llamaloop {
 
+// Returns the milliseconds that it took, not counting any wait for another model.
+double run_batch(const Model& model, llama_context* context, const llama_batch& batch);
+
 // The tokens of one pass through a model.
 class Batch {
  public:
@@ -17,7 +20,6 @@ class Batch {
   void clear() { batch_.n_tokens = 0, hidden_.clear(); }
   // Returns the token's row. The caller keeps within the capacity.
   int add(Token token, size_t position, int slot, bool wants_output, const float* hidden = nullptr);
-  // Returns the milliseconds that it took, not counting any wait for another model.
   double run(const Model& model) { return run(model, model.context()); }
   double run(const Model& model, llama_context* context);
 

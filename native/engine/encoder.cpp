@@ -39,12 +39,28 @@ std::vector<std::vector<float>> Encoder::encode(const std::vector<Tokens>& input
 
 void Encoder::encode_batch(const Tokens* inputs, size_t count, std::vector<std::vector<float>>& outputs) {
   Batch batch(std::max<size_t>(model_.context_tokens, kPackedTokens));
+  Kv::forget_all(model_);
+  // llama.cpp computes logits for every token that it pools, so a causal model pools only the last.
+  const auto first_pooled = [&](size_t slot) {
+    return model_.pools_last_token() ? inputs[slot].size() - 1 : 0;
+  };
+  const auto run = [&](bool pools) {
+    llama_set_embeddings(model_.context(), pools);
+    batch.run(model_);
+    batch.clear();
+  };
   for (size_t slot = 0; slot < count; slot++) {
-    for (size_t i = 0; i < inputs[slot].size(); i++)
+    for (size_t i = 0; i < first_pooled(slot); i++) {
+      batch.add(inputs[slot][i], i, static_cast<int>(slot), false);
+      if (batch.size() == Model::kBatchTokens) run(false);
+    }
+  }
+  if (batch.size() > 0) run(false);
+  for (size_t slot = 0; slot < count; slot++) {
+    for (size_t i = first_pooled(slot); i < inputs[slot].size(); i++)
       batch.add(inputs[slot][i], i, static_cast<int>(slot), true);
   }
-  Kv::forget_all(model_);
-  batch.run(model_);
+  run(true);
   const size_t width = model_.kind == ModelKind::kRerank ? llama_model_n_cls_out(model_.weights())
                                                          : llama_model_n_embd_out(model_.weights());
   for (size_t slot = 0; slot < count; slot++) {

@@ -2,8 +2,11 @@
 
 namespace llamaloop {
 
-Engine::Engine(const Model& model, const Vocabulary& vocabulary, const Levers& levers, Listener listener)
-    : stepper_(model, vocabulary, levers), listener_(std::move(listener)), thread_(&Engine::run, this) {}
+Engine::Engine(const Model& model, const Vocabulary& vocabulary, const Levers& levers, Listener listener,
+               Projector* projector)
+    : stepper_(model, vocabulary, levers, projector),
+      listener_(std::move(listener)),
+      thread_(&Engine::run, this) {}
 
 Engine::~Engine() {
   {

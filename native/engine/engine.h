@@ -16,7 +16,8 @@ class Engine {
   // Called on the engine's thread, at most twice a step. It must not block.
   using Listener = std::function<void(std::vector<Update>)>;
 
-  Engine(const Model& model, const Vocabulary& vocabulary, const Levers& levers, Listener listener);
+  Engine(const Model& model, const Vocabulary& vocabulary, const Levers& levers, Listener listener,
+         Projector* projector = nullptr);
   // Cancels what is running, reports that, writes what belongs on disk, and joins the thread.
   ~Engine();
 

@@ -135,6 +135,10 @@ Footprint read_footprint(const std::string& path) {
   const uint32_t pooling = read_size(header, prefix + "pooling_type", LLAMA_POOLING_TYPE_NONE);
   if (pooling != LLAMA_POOLING_TYPE_NONE && footprint.kind == ModelKind::kText)
     footprint.kind = pooling == LLAMA_POOLING_TYPE_RANK ? ModelKind::kRerank : ModelKind::kEmbedding;
+  const bool is_causal =
+      prefix.find("bert") == prefix.npos && gguf_find_key(header, (prefix + "attention.causal").c_str()) < 0;
+  footprint.pools_last_token = is_causal && (pooling == LLAMA_POOLING_TYPE_LAST ||
+                                             (pooling == LLAMA_POOLING_TYPE_RANK && prefix == "qwen3."));
   footprint.has_prediction_head &= kRunsPredictionHead.count(gguf_get_val_str(header, name)) > 0;
   footprint.vocabulary_hash = hash_vocabulary(header);
   footprint.file_type = read_size(header, "general.file_type", LLAMA_FTYPE_GUESSED);

@@ -20,6 +20,7 @@ struct Footprint {
   int trained_context = 0;
   uint64_t vocabulary_hash = 0;  // of its ordinary tokens: a family's sizes differ in padding and markers
   bool has_prediction_head = false;
+  bool pools_last_token = false;
 };
 
 // Throws, naming the cause, when the file is missing, cut short or not GGUF.

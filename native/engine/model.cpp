@@ -59,6 +59,7 @@ std::unique_ptr<Model> load_draft(const ModelOptions& beside) {
   options.path = std::exchange(options.draft_path, {});
   options.context = options.pool = kDraftPoolTokens;
   options.use_head = false;
+  options.adapter_paths = {};
   return naming_draft(options.path,
                       [&] { return std::make_unique<Model>(options, [](float) { return true; }); });
 }
@@ -66,7 +67,7 @@ std::unique_ptr<Model> load_draft(const ModelOptions& beside) {
 }  // namespace
 
 Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress)
-    : free_cores(options.threads) {
+    : threads(options.threads), free_cores(options.threads) {
   footprint = read_footprint(options.path);
   kind = footprint.kind;
   if (kind == ModelKind::kText && !options.draft_path.empty()) {
@@ -110,7 +111,9 @@ Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress
 
   // Weights that were packed, repacked or sent to a GPU are not read from the file again.
   kernels::release_mapped_file(options.path);
-  if (!options.describe_only) make_context(options.threads);
+  if (options.describe_only) return;
+  for (const std::string& path : options.adapter_paths) load_adapter(path);
+  make_context();
   if (loading_draft.valid()) draft = loading_draft.get();
 }
 
@@ -119,7 +122,28 @@ uint64_t Model::memory_bytes() const {
          (draft_footprint ? draft_footprint->bytes_with(kDraftPoolTokens) : 0);
 }
 
-void Model::make_context(int threads) {
+void Model::load_adapter(const std::string& path) {
+  const auto refuse = [&](const std::string& reason) {
+    throw std::runtime_error("its adapter " + path + " cannot be used: " + reason);
+  };
+  if (kind != ModelKind::kText) refuse("the model writes no text");
+  take_logged_error();
+  llama_adapter_lora* adapter = llama_adapter_lora_init(weights_.get(), path.c_str());
+  if (!adapter) refuse(take_logged_error());
+  if (llama_adapter_get_alora_n_invocation_tokens(adapter) > 0) refuse("activated LoRA is not supported");
+  adapters_.push_back(adapter);
+}
+
+void Model::use_adapters(AdapterScales scales) const {
+  if (adapters_.empty()) return;
+  scales.resize(adapters_.size());
+  llama_set_adapters_lora(context(), const_cast<llama_adapter_lora**>(adapters_.data()), scales.size(),
+                          scales.data());
+}
+
+bool Model::pools_last_token() const { return kind != ModelKind::kText && footprint.pools_last_token; }
+
+void Model::make_context() {
   memory = memory_of(weights());
   // A window or a recurrent state is allocated for every slot, used or not.
   slots = memory == MemoryKind::kFullAttention ? 32 : 8;
@@ -139,7 +163,8 @@ void Model::make_context(int threads) {
     run.embeddings = true;
     // Pooling aborts unless every token of a batch is an output and the sequences divide it evenly.
     run.n_seq_max = slots;
-    run.n_outputs_max = run.n_batch = run.n_ubatch = run.n_ctx = GGML_PAD(context_tokens, kBatchTokens);
+    run.n_ctx = GGML_PAD(context_tokens, kBatchTokens);
+    run.n_outputs_max = run.n_batch = run.n_ubatch = pools_last_token() ? kBatchTokens : run.n_ctx;
     if (kind == ModelKind::kRerank) run.pooling_type = LLAMA_POOLING_TYPE_RANK;
   }
   kernels::configure(run);

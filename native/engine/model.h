@@ -11,6 +11,9 @@
 
 namespace llamaloop {
 
+// A scale for each of the model's adapters; empty for none.
+using AdapterScales = std::vector<float>;
+
 struct ModelOptions {
   std::string path;
   int context = 0;  // one conversation's room; 0 fits it to the machine
@@ -21,6 +24,7 @@ struct ModelOptions {
   bool describe_only = false;  // reads the header and the vocabulary, and makes no context
   std::string draft_path;      // a smaller model that guesses for this one
   bool use_head = false;       // otherwise its own prediction head does, if it has one
+  std::vector<std::string> adapter_paths{};
 };
 
 // cache/memory.cpp has the policy for each.
@@ -46,12 +50,18 @@ class Model {
   // The weights and the cache, with the draft model's.
   uint64_t memory_bytes() const;
   std::map<std::string, std::string> metadata() const;
+  // For the batches to come. A change makes llama.cpp plan its graphs again.
+  void use_adapters(AdapterScales scales) const;
+  size_t adapter_count() const { return adapters_.size(); }
+  // An embedding or a score that comes from a causal model's last token.
+  bool pools_last_token() const;
 
   Footprint footprint;
   ModelKind kind = ModelKind::kText;
   int context_tokens = 0;
   int pool_tokens = 0;
   int slots = 0;  // sequences in the cache at once; id `slots` itself is scratch space
+  int threads;
   int gpu_layers = 0;
   MemoryKind memory = MemoryKind::kFullAttention;
   bool is_exact = false;  // a token's logits are the same in any batch
@@ -61,9 +71,11 @@ class Model {
   std::optional<Footprint> draft_footprint;
 
  private:
-  void make_context(int threads);
+  void make_context();
+  void load_adapter(const std::string& path);
 
   Owned<llama_model, llama_model_free> weights_;
+  std::vector<llama_adapter_lora*> adapters_;  // freed with the weights
   Owned<llama_context, llama_free> context_, head_context_;
 };
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "engine/constraint.h"
+#include "engine/image/image_reader.h"
 #include "engine/sampler.h"
 
 namespace llamaloop {
@@ -20,6 +21,8 @@ struct Request {
   std::string cache_key;  // the scope, and all but the tokens that its cells depend on
   Tokens prompt;
   std::vector<Chunk> chunks;  // what follows the last one is the start of the reply; none for a raw text
+  std::vector<PlacedImage> images;  // in order
+  AdapterScales adapters;
   size_t max_tokens = 0;
   Sampling sampling;
   int top_logprobs = -1;  // -1 for no logprobs at all

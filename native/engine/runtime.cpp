@@ -11,6 +11,7 @@
 #include "kernels/kernels.h"
 #include "kernels/lazy_buffer.h"
 #include "llama.h"
+#include "mtmd.h"
 
 namespace llamaloop {
 namespace {
@@ -40,6 +41,7 @@ void explain_missing_gpus(const std::string& folder, Runtime& runtime) {
 
 Runtime load_backends(const std::string& folder, bool use_kernels, bool gpus_unused) {
   llama_log_set(on_log, nullptr);
+  mtmd_log_set(on_log, nullptr);
   std::string log;
   transcript = &log;
   ggml_backend_load_all_from_path(folder.c_str());

@@ -104,7 +104,7 @@ const float* Sampler::adjusted(const float* logits, int size, const Tokens& hist
   for (const auto& [token, bias] : s.logit_bias) scratch_[token] += bias;
   const size_t window = std::min<size_t>(s.repeat_window, history.size());
   for (Token token : std::unordered_set<Token>(history.end() - window, history.end())) {
-    scratch_[token] *= scratch_[token] > 0 ? 1 / s.repeat_penalty : s.repeat_penalty;
+    if (token >= 0) scratch_[token] *= scratch_[token] > 0 ? 1 / s.repeat_penalty : s.repeat_penalty;
   }
   for (const auto& [token, count] : counts_) {
     scratch_[token] -= s.presence_penalty + s.frequency_penalty * count;

@@ -6,9 +6,10 @@
 
 namespace llamaloop {
 
-Sequence::Sequence(Request from, const Vocabulary& vocabulary, size_t context_tokens)
+Sequence::Sequence(Request from, const Vocabulary& vocabulary, size_t context_tokens, Projector* projector)
     : request(std::move(from)),
       tokens(std::move(request.prompt)),
+      images(projector, std::move(request.images)),
       vocabulary_(vocabulary),
       context_tokens_(context_tokens),
       sampler_(std::move(request.sampling), vocabulary.suppressed()),
@@ -28,7 +29,9 @@ Sequence::Sequence(Request from, const Vocabulary& vocabulary, size_t context_to
 }
 
 void Sequence::add_checkpoint(size_t length) {
-  if (length >= kWorthwhileTokens && length < prompt_length()) checkpoints.insert(length);
+  if (length >= prompt_length()) return;
+  length = cut_point(tokens, length);
+  if (length >= kWorthwhileTokens) checkpoints.insert(length);
 }
 
 size_t Sequence::room() const {
@@ -112,6 +115,7 @@ void Sequence::append_forced_tokens() {
 
 void Sequence::finish(Finish reason, std::string error) {
   if (is_finished()) return;
+  images.cancel();
   update.finish = reason;
   update.error = std::move(error);
   Tally& tally = update.tally;

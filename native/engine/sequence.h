@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "engine/image/cells.h"
 #include "engine/request.h"
 
 namespace llamaloop {
@@ -26,7 +27,7 @@ class Sequence {
   // A reader may fall this many tokens behind before its sequence pauses.
   static constexpr size_t kReadAhead = 1024;
 
-  Sequence(Request request, const Vocabulary& vocabulary, size_t context_tokens);
+  Sequence(Request request, const Vocabulary& vocabulary, size_t context_tokens, Projector* projector);
 
   size_t pending() const { return tokens.size() - evaluated; }
   size_t prompt_length() const { return tokens.size() - generated; }
@@ -36,6 +37,9 @@ class Sequence {
   // A slow grammar's mask is computed beside the batches, which go on without this sequence.
   void prepare_slow_mask();
   bool awaits_mask() const { return constraint_ && constraint_->is_preparing(); }
+  bool is_at_image() const { return is_image_cell(tokens[evaluated]); }
+  // Whether another thread is at work for it.
+  bool is_in_use() const { return awaits_mask() || images.is_encoding(); }
   // Null without a grammar.
   Constraint* constraint() { return constraint_ ? &*constraint_ : nullptr; }
   bool ends_reply(Token token) const { return vocabulary_.ends_reply(token); }
@@ -55,6 +59,7 @@ class Sequence {
 
   Request request;
   Tokens tokens;
+  ImageReader images;
   size_t evaluated = 0;
   size_t generated = 0;
   size_t acknowledged = 0;

@@ -10,6 +10,9 @@
 namespace llamaloop {
 namespace {
 
+// Changing adapters takes about as long as a small step.
+constexpr double kAdapterTurnMs = 200;
+
 // A failure in work for one sequence ends that sequence alone.
 template <class Work>
 void guarded(Sequence& sequence, Work work) {
@@ -23,18 +26,23 @@ void guarded(Sequence& sequence, Work work) {
 }
 
 // Someone watches a stream. A prompt without a reply is work done ahead, which the next request cuts off.
-bool wants_short_steps(const Sequence* sequence) {
-  return sequence->was_prefilled || sequence->request.max_tokens == 0;
+bool wants_short_steps(const Sequence& sequence) {
+  return sequence.slot >= 0 && (sequence.was_prefilled || sequence.request.max_tokens == 0);
 }
 
 // llama.cpp aborts the process on ids outside the vocabulary.
-const char* fault_in(const Request& request, const Vocabulary& vocabulary, size_t context_tokens) {
+const char* fault_in(const Request& request, const Vocabulary& vocabulary, const Model& model) {
   const auto is_known = [&](Token token) { return vocabulary.contains(token); };
   const auto& bias = request.sampling.logit_bias;
   if (request.prompt.empty()) return "the prompt is empty";
-  if (request.prompt.size() >= context_tokens) return "the prompt does not fit the context";
+  if (request.prompt.size() >= size_t(model.context_tokens)) return "the prompt does not fit the context";
+  if (request.adapters.size() > model.adapter_count()) return "there is no such adapter";
+  const auto is_readable = [&](Token token) {
+    return is_known(token) || (is_image_cell(token) && !request.images.empty());
+  };
   const auto are_known = [&](const Tokens& all) { return std::all_of(all.begin(), all.end(), is_known); };
-  if (!are_known(request.prompt) || !are_known(request.draft_hints) ||
+  if (!std::all_of(request.prompt.begin(), request.prompt.end(), is_readable) ||
+      !is_known(request.prompt.back()) || !are_known(request.draft_hints) ||
       !are_known(request.sampling.avoided_first) ||
       !std::all_of(bias.begin(), bias.end(), [&](const auto& entry) { return is_known(entry.first); })) {
     return "a token is outside the vocabulary";
@@ -50,18 +58,20 @@ const char* fault_in(const Request& request, const Vocabulary& vocabulary, size_
 
 }  // namespace
 
-Stepper::Stepper(const Model& model, const Vocabulary& vocabulary, const Levers& levers)
+Stepper::Stepper(const Model& model, const Vocabulary& vocabulary, const Levers& levers, Projector* projector)
     : model_(model),
       vocabulary_(vocabulary),
       levers_(levers),
+      projector_(projector),
       cache_(model, levers.reuse, levers.ram_bytes, levers.disk),
       cost_(levers.times_drafts),
       drafting_(model, vocabulary, cost_) {}
 
 void Stepper::submit(Request request) {
-  const char* fault = fault_in(request, vocabulary_, model_.context_tokens);
+  const char* fault = fault_in(request, vocabulary_, model_);
   if (fault) request.replayed = 0, request.chunks = {};
-  Sequence& sequence = sequences_.emplace_back(std::move(request), vocabulary_, model_.context_tokens);
+  Sequence& sequence =
+      sequences_.emplace_back(std::move(request), vocabulary_, model_.context_tokens, projector_);
   if (fault) sequence.finish(Finish::kError, fault);
 }
 
@@ -88,14 +98,15 @@ bool Stepper::tidy() { return cache_.tidy(sequences_.empty()); }
 
 bool Stepper::step() {
   const bool has_restored = admit_waiting();
+  choose_adapters();
+  const bool has_read = evaluate_images();
   std::vector<Share> shares = plan();
   if (shares.empty()) {
-    // A mask may have become ready since the plan was made, so this does not ask whether one is awaited.
-    const bool has_work = std::any_of(sequences_.begin(), sequences_.end(), [](const Sequence& sequence) {
-      return sequence.slot >= 0 && !sequence.is_finished() && sequence.has_slow_grammar();
-    });
-    if (has_work) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    return has_work || has_restored;
+    // Those that run are waiting for a mask or an image from another thread.
+    const bool has_work = std::any_of(sequences_.begin(), sequences_.end(),
+                                      [&](const Sequence& sequence) { return can_run(sequence); });
+    if (has_work && !has_read) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return has_work || has_restored || has_read;
   }
   const auto start = Clock::now();
   double drafting_ms;
@@ -179,25 +190,65 @@ bool Stepper::keeps_fixed_batches() const {
   return !model_.is_exact && sequences_.size() == 1 && sequences_.front().request.sampling.is_seeded;
 }
 
+bool Stepper::can_run(const Sequence& sequence) const {
+  return sequence.slot >= 0 && !sequence.is_finished() && !sequence.is_restoring;
+}
+
+// Sets of adapters take turns, in the order of their scales.
+void Stepper::choose_adapters() {
+  if (model_.adapter_count() == 0) return;
+  std::set<AdapterScales> wanted;
+  for (const Sequence& sequence : sequences_) {
+    if (can_run(sequence) && !sequence.is_in_use()) wanted.insert(sequence.request.adapters);
+  }
+  if (wanted.empty() || (wanted.count(adapters_) && milliseconds_since(adapters_since_) < kAdapterTurnMs))
+    return;
+  const auto next = wanted.upper_bound(adapters_);
+  adapters_ = next == wanted.end() ? *wanted.begin() : *next;
+  adapters_since_ = Clock::now();
+  model_.use_adapters(adapters_);
+}
+
+size_t Stepper::prefill_budget() const {
+  if (keeps_fixed_batches()) return Model::kBatchTokens;
+  return cost_.prefill_budget(model_.free_cores.wants_short_batch(Clock::now()) ||
+                              std::any_of(sequences_.begin(), sequences_.end(), wants_short_steps));
+}
+
+// One batch of image cells, for the oldest sequence that has some ready. Says whether there was one.
+bool Stepper::evaluate_images() {
+  bool has_read = false;
+  for (Sequence& sequence : sequences_) {
+    if (has_read) break;
+    if (!can_run(sequence) || sequence.request.adapters != adapters_ || !sequence.is_at_image()) continue;
+    guarded(sequence, [&] {
+      const size_t cells = sequence.images.ready_cells(sequence.evaluated, prefill_budget());
+      if (cells == 0) return;
+      has_read = true;
+      if (!cache_.make_room(cells)) return cache_.release(sequence, true);
+      sequence.images.evaluate(model_, sequence.tokens, sequence.evaluated, cells, sequence.slot);
+      sequence.evaluated += cells;
+      cache_.note_step(sequence, cells);
+    });
+  }
+  return has_read;
+}
+
 std::vector<Stepper::Share> Stepper::plan() {
   std::vector<Sequence*> running;
   std::vector<Demand> demands;
   for (Sequence& sequence : sequences_) {
-    if (sequence.slot < 0 || sequence.is_finished() || sequence.is_restoring) continue;
+    if (!can_run(sequence) || sequence.request.adapters != adapters_ || sequence.is_at_image()) continue;
     guarded(sequence, [&] {
       sequence.prepare_slow_mask();
       if (sequence.awaits_mask()) return;
-      demands.push_back({cache_.tokens_until_checkpoint(sequence), sequence.was_prefilled});
+      demands.push_back({cache_.tokens_for_one_batch(sequence), sequence.was_prefilled});
       running.push_back(&sequence);
     });
   }
   std::vector<Share> shares;
   for (; !running.empty(); running.pop_back(), demands.pop_back()) {
-    const bool is_short = model_.free_cores.wants_short_batch(Clock::now()) ||
-                          std::any_of(running.begin(), running.end(), wants_short_steps);
-    const std::vector<size_t> grants =
-        plan_step(demands, Model::kBatchTokens,
-                  keeps_fixed_batches() ? Model::kBatchTokens : cost_.prefill_budget(is_short));
+    const std::vector<size_t> grants = plan_step(demands, Model::kBatchTokens, prefill_budget());
     if (cache_.make_room(std::accumulate(grants.begin(), grants.end(), size_t{0}))) {
       for (size_t i = 0; i < running.size(); i++) {
         if (grants[i] > 0) shares.push_back({running[i], grants[i], grants[i] == running[i]->pending()});
@@ -247,10 +298,10 @@ void Stepper::decode(std::vector<Share>& shares) {
   batch_.clear();
   for (Share& share : shares) {
     const Sequence& sequence = *share.sequence;
-    size_t position = sequence.evaluated;
+    size_t index = sequence.evaluated, position = position_at(sequence.tokens, index);
     const auto add = [&](const auto& text, size_t count, bool wants_output) {
-      for (; count > 0; position++)
-        batch_.add(text[position], position, sequence.slot, --count == 0 && wants_output);
+      for (; count > 0; index++)
+        batch_.add(text[index], position++, sequence.slot, --count == 0 && wants_output);
     };
     share.first_row = batch_.size();
     add(sequence.tokens, share.known, share.samples);
@@ -304,7 +355,7 @@ size_t Stepper::verify(const Share& share) {
 
 std::vector<Update> Stepper::take_updates() {
   std::vector<Update> updates;
-  ended_.remove_if([](const Sequence& sequence) { return !sequence.awaits_mask(); });
+  ended_.remove_if([](const Sequence& sequence) { return !sequence.is_in_use(); });
   for (auto next = sequences_.begin(); next != sequences_.end();) {
     const auto at = next++;
     Sequence& sequence = *at;
@@ -320,7 +371,7 @@ std::vector<Update> Stepper::take_updates() {
       next.tally = update.tally;
       updates.push_back(std::exchange(update, std::move(next)));
     }
-    if (is_finished && sequence.awaits_mask()) {
+    if (is_finished && sequence.is_in_use()) {
       ended_.splice(ended_.end(), sequences_, at);
     } else if (is_finished) {
       sequences_.erase(at);

@@ -25,7 +25,8 @@ struct Load {
 // Continuous batching, one step at a time, on the caller's thread.
 class Stepper {
  public:
-  Stepper(const Model& model, const Vocabulary& vocabulary, const Levers& levers);
+  Stepper(const Model& model, const Vocabulary& vocabulary, const Levers& levers,
+          Projector* projector = nullptr);
 
   void submit(Request request);
   // These ignore a request that has already finished.
@@ -59,6 +60,10 @@ class Stepper {
   std::vector<Sequence*> waiting_in_fair_order();
   bool admit_waiting();
   bool keeps_fixed_batches() const;
+  bool can_run(const Sequence& sequence) const;
+  void choose_adapters();
+  bool evaluate_images();
+  size_t prefill_budget() const;
   std::vector<Share> plan();
   void add_drafts(std::vector<Share>& shares);
   void decode(std::vector<Share>& shares);
@@ -70,12 +75,15 @@ class Stepper {
   const Model& model_;
   const Vocabulary& vocabulary_;
   Levers levers_;
+  Projector* projector_;
+  AdapterScales adapters_;  // a batch holds only sequences that use these
+  Clock::time_point adapters_since_;
   PrefixCache cache_;
   StepCost cost_;
   Drafting drafting_;
   Batch batch_{Model::kBatchTokens};
   std::list<Sequence> sequences_;  // in order of arrival; those with a slot are running
-  std::list<Sequence> ended_;      // kept while another thread is still in their grammar
+  std::list<Sequence> ended_;      // kept while another thread is still at work for them
 };
 
 }  // namespace llamaloop

@@ -67,7 +67,10 @@ ggml_tensor* declare(ggml_context* shapes, const gguf_context* header, const Sou
       (source.rotary_heads > 0 && source.shape[0] % (2 * source.rotary_heads) != 0)) {
     throw std::runtime_error("tensor " + source.name + " is repeated or has an impossible shape");
   }
-  const ggml_type type = sizes.size() == 1 || source.as_f32 ? GGML_TYPE_F32 : source_type(source);
+  const bool is_q8 = source.as_q8 && sizes.size() == 2 && sizes[0] % ggml_blck_size(GGML_TYPE_Q8_0) == 0;
+  const ggml_type type = is_q8                                ? GGML_TYPE_Q8_0
+                         : sizes.size() == 1 || source.as_f32 ? GGML_TYPE_F32
+                                                              : source_type(source);
   return ggml_set_name(ggml_new_tensor(shapes, type, static_cast<int>(sizes.size()), sizes.data()),
                        source.name.c_str());
 }
@@ -83,6 +86,7 @@ void copy_tensor(const SourceTensor& source, const ggml_tensor* target, std::ost
   in.seekg(source.offset);
   std::vector<char> chunk(std::min(chunk_rows, rows) * stride);
   std::vector<float> widened(width);
+  std::vector<char> converted(ggml_row_size(target->type, width));
   for (int64_t first = 0; first < rows; first += chunk_rows) {
     const int64_t count = std::min(chunk_rows, rows - first);
     if (!in.read(chunk.data(), count * stride)) {
@@ -93,10 +97,15 @@ void copy_tensor(const SourceTensor& source, const ggml_tensor* target, std::ost
       const char* row = chunk.data() + stored * stride + source.part * row_bytes;
       if (target->type == type) {
         out.write(row, row_bytes);
+        continue;
+      }
+      if (type == GGML_TYPE_F32) {
+        std::memcpy(widened.data(), row, row_bytes);
       } else {
         ggml_get_type_traits(type)->to_float(row, widened.data(), width);
-        out.write(reinterpret_cast<const char*>(widened.data()), width * sizeof(float));
       }
+      ggml_quantize_chunk(target->type, widened.data(), converted.data(), 0, 1, width, nullptr);
+      out.write(converted.data(), converted.size());
     }
   }
 }

@@ -22,7 +22,7 @@ struct SourceTensor {
   int64_t rotary_heads = 0;
   // Each stored row holds `parts` rows of as many tensors, one after another, and this one is `part`.
   int64_t part = 0, parts = 1;
-  bool as_f32 = false;
+  bool as_f32 = false, as_q8 = false;
 };
 
 // Streams the tensors into a GGUF file. Vectors become F32, as ggml needs, and so does whatever asks to.

@@ -4,7 +4,8 @@
 
 import { cpus } from "node:os";
 import { parseArgs } from "node:util";
-import { resolveDraft, resolveModel } from "../../dist/models/resolve.js";
+import { modelFiles } from "../../dist/models/companions.js";
+import { resolveModel } from "../../dist/models/resolve.js";
 import { fail } from "../system.js";
 import { OVERHEADS } from "./overheads.js";
 import { comparePeers } from "./peers.js";
@@ -31,7 +32,7 @@ const isChosen = (name, size) =>
 
 const local = await resolveModel(values.model);
 const { path } = local;
-values.draft = await resolveDraft(local, values.draft);
+values.draft = (await modelFiles(local, values)).draft;
 console.log(
   `${values.model} on ${THREADS} threads of ${cpus()[0].model.trim()}, Node ${process.versions.node}`,
 );

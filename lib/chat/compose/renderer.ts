@@ -5,6 +5,7 @@ import { invalidField, messageOf, unsupportedField } from "../../errors.js";
 import { type Exact, escapeJson, parseExact, SPACED_JSON, toExact, writeValue } from "../../json.js";
 import { type BegunTurn, begunTurn, writeBegunTurn } from "../begun-turn.js";
 import { type History, normalizeHistory, paragraphs, type Turn, userTurn } from "../history.js";
+import { splitAtImages, withoutMarks } from "../image-marks.js";
 import { refuseFarPastContext } from "../limits.js";
 import type { ReplyPlan } from "../plan.js";
 import { type CallText, justAnswered } from "../repeats.js";
@@ -25,6 +26,10 @@ export interface PromptSource {
   answer: { schema: string | undefined } | undefined;
   reasoning: Reasoning | undefined;
   variables: string;
+  /** What stands for each image in the messages' text. */
+  imageMarks?: string[];
+  /** For messages that have no system text. */
+  defaultSystem?: string | undefined;
   /** A last message from the assistant is finished, and the reply is a turn of its own. */
   startsNewTurn?: boolean;
 }
@@ -89,6 +94,7 @@ class Conversation {
 
   constructor(template: ChatTemplate, vocabulary: Vocabulary, source: PromptSource) {
     const history = normalizeHistory(source.messages, template.traits.reasoning);
+    history.system ||= source.defaultSystem ?? "";
     const toolCharacters = source.tools.reduce(
       (sum, tool) => sum + tool.description.length + tool.parameters.length,
       0,
@@ -121,7 +127,7 @@ class Conversation {
     const tools = source.tools.map((tool) =>
       toExact({ type: "function", function: { ...tool, parameters: parseField("tools", tool.parameters) } }),
     );
-    this.render = template.renderer(vocabulary, tools, variables, toolsFirst);
+    this.render = template.renderer(vocabulary, tools, variables, toolsFirst, source.imageMarks);
   }
 
   /** The prompt with these turns instead, up to where `STAND_IN` is in them. */
@@ -149,6 +155,7 @@ export class Renderer {
     const { reasoning: style, dialect } = traits;
     const conversation = new Conversation(this.#template(), this.vocabulary, source);
     const { history, begun, isReasoningOff } = conversation;
+    const { imageMarks = [] } = source;
     let text = conversation.render(history);
 
     let reasoning: ReplyPlan["reasoning"];
@@ -162,10 +169,14 @@ export class Renderer {
     ) {
       reasoning = { style, state: "optional" };
     }
-    const split = this.split(text, use === "inspect");
+    const split = this.split(text, use === "inspect", imageMarks);
     const guard = (given: string): string => guarded(this.vocabulary, given);
     const prefill = begun ? writeBegunTurn(begun, traits, reasoning?.state === "open", guard) : "";
     const isShared = use === "generate-and-share";
+    const messages = source.messages.map((message) => ({
+      ...message,
+      content: withoutMarks(message.content, imageMarks),
+    }));
     // It may hold the date.
     let opening = split.text.startsWith(knownOpening) ? knownOpening : "";
     if (isShared && !opening && (history.system || source.tools.length > 0))
@@ -180,7 +191,7 @@ export class Renderer {
       reasoning,
       hasCalls: history.turns.some(({ calls }) => calls.length > 0),
       landmarks: isShared
-        ? outline(split.text, opening, { ...source, system: history.system }, this.vocabulary)
+        ? outline(split.text, opening, { ...source, system: history.system, messages }, this.vocabulary)
         : [],
       opening,
       escapedInput: escapedInput(history),
@@ -202,20 +213,23 @@ export class Renderer {
       { role: calls.length > 0 ? "tool" : "user", content: STAND_IN },
     ];
     const conversation = new Conversation(this.#template(), this.vocabulary, { ...source, messages });
-    return this.split(conversation.upToStandIn(conversation.history.turns));
+    return this.split(conversation.upToStandIn(conversation.history.turns), false, source.imageMarks);
   }
 
   /** Trusted text: reserved tokens' text becomes those tokens. */
-  split(text: string, isWhole = false): SplitText {
+  split(text: string, isWhole = false, imageMarks: string[] = []): SplitText {
     if (!isWhole) refuseFarPastContext([text], this.contextTokens);
-    return { text: unguarded(text), spans: promptSpans(this.vocabulary, text) };
+    const spans = promptSpans(this.vocabulary, text).flatMap((span) =>
+      typeof span === "string" ? splitAtImages(span, imageMarks) : span,
+    );
+    return { text: withoutMarks(unguarded(text), imageMarks), spans };
   }
 
   #template(): ChatTemplate {
     if (this.chatTemplate) return this.chatTemplate;
     throw unsupportedField(
       "model",
-      "it has no chat template; give one with --chat-template, or use /v1/completions",
+      "its file has no chat template, and Ollama's Go templates are not run; give one with --chat-template, or use /v1/completions",
     );
   }
 }

@@ -8,6 +8,7 @@ import { markupOf } from "../dialects/dialect.js";
 import { type History, mapHistory } from "../history.js";
 import { type Abilities, markedResult, NO_ABILITIES, templateInput } from "./conversation.js";
 import { effortLevels } from "./effort.js";
+import { withImageParts } from "./image-parts.js";
 import { Jinja } from "./jinja.js";
 import { withSystemLast } from "./layout.js";
 import { probeTemplate, type TemplateTraits } from "./probe.js";
@@ -73,6 +74,7 @@ export class ChatTemplate {
     tools: Exact[],
     variables: Record<string, unknown>,
     toolsFirst = false,
+    imageMarks: string[] = [],
   ): (history: History) => string {
     const guard = (text: string): string => guarded(vocabulary, text);
     const safeTools = tools.map((tool) => mapStrings(tool, guard));
@@ -81,10 +83,13 @@ export class ChatTemplate {
         value === undefined ? [] : [[name, mapStrings(toExact(value), guard)]],
       ),
     );
-    return (history) => this.#renderSomehow(mapHistory(history, guard), safeTools, safeVariables, toolsFirst);
+    const render = withImageParts((input) => this.#render(input), vocabulary, imageMarks);
+    return (history) =>
+      this.#renderSomehow(render, mapHistory(history, guard), safeTools, safeVariables, toolsFirst);
   }
 
   #renderSomehow(
+    render: (input: Record<string, unknown>) => string,
     history: History,
     tools: Exact[],
     variables: Record<string, Exact>,
@@ -92,7 +97,7 @@ export class ChatTemplate {
   ): string {
     const { dialect, abilities, toolsAfterSystem } = this.traits;
     const renderWith = (can: Abilities): string =>
-      this.#render({ ...variables, ...templateInput(history, tools, dialect, can, toolsFirst) });
+      render({ ...variables, ...templateInput(history, tools, dialect, can, toolsFirst) });
     const laidOut = (can: Abilities): string => {
       if (!toolsFirst || !can.listsTools || !toolsAfterSystem) return renderWith(can);
       const { turnEnd } = toolsAfterSystem;

@@ -95,6 +95,21 @@ const LAYER_NAMES: Record<string, string> = {
 
 const ggufName = renamer(/^(?:model\.layers\.(\d+)\.)?(.+)\.(weight|bias)$/, NAMES, LAYER_NAMES);
 
+/** A stored tensor under its GGUF name, in a model of this architecture and so many heads. */
+export function namedTensor(
+  stored: SourceTensor,
+  architecture: string,
+  heads: number,
+  keyHeads: number,
+): SourceTensor {
+  const family = (FAMILIES as Record<string, Family>)[architecture];
+  if (!family)
+    throw new Error(`the architecture ${architecture} is not one of ${Object.keys(FAMILIES).join(", ")}`);
+  const name = ggufName(stored.name);
+  const rotated = /\.attn_q\./.test(name) ? heads : /\.attn_k\./.test(name) ? keyHeads : 0;
+  return { ...stored, name, rotaryHeads: family.rotatesHalves ? 0 : rotated };
+}
+
 /** Each expert's gate and up matrices are stored as one, the gate's rows first. */
 function gateAndUp(fused: SourceTensor): SourceTensor[] {
   const [experts = 0, rows = 0, columns = 0] = fused.shape;
@@ -143,12 +158,8 @@ export async function convertDecoder(
     name.endsWith(".rotary_emb.inv_freq") ||
     (name === "lm_head.weight" && config.tie_word_embeddings === true);
   const converted = (stored: SourceTensor): SourceTensor[] => {
-    const tensor = { ...stored, name: ggufName(stored.name) };
+    const tensor = namedTensor(stored, architecture, heads, keyHeads);
     switch (tensor.name.split(".").at(-2)) {
-      case "attn_q":
-        return [{ ...tensor, rotaryHeads: family.rotatesHalves ? 0 : heads }];
-      case "attn_k":
-        return [{ ...tensor, rotaryHeads: family.rotatesHalves ? 0 : keyHeads }];
       case "ffn_gate_up_exps":
         return gateAndUp(tensor);
       // ggml rounds inputs to their matrix's type, which in a router would change the choice of experts.

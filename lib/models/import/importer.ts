@@ -1,9 +1,11 @@
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { readdir, rm, stat } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { z } from "zod";
-import { type GgufValue, native } from "../../engine/addon.js";
+import { type GgufValue, native, type SourceTensor } from "../../engine/addon.js";
+import { Engine } from "../../engine/engine.js";
+import { modelFingerprint } from "../../engine/fingerprint.js";
 import { defaultThreads } from "../../engine/machine.js";
 import { LlamaloopError, messageOf } from "../../errors.js";
 import { inHome, writeWhole } from "../../home.js";
@@ -12,6 +14,8 @@ import type { FetchOptions } from "../progress.js";
 import { convertBert } from "./bert.js";
 import { convertDecoder } from "./decoder.js";
 import { type Conversion, readSettings } from "./folder.js";
+import { convertIdefics } from "./idefics.js";
+import { convertPeft } from "./peft.js";
 import { listTensors, shardNames } from "./safetensors.js";
 
 /** Part of each converted file's name: raising it makes folders convert again. */
@@ -26,6 +30,7 @@ const ARCHITECTURES = new Map<string, (folder: string, config: unknown) => Promi
   ["SmolLM3ForCausalLM", (folder, config) => convertDecoder("smollm3", folder, config)],
   ["GraniteForCausalLM", (folder, config) => convertDecoder("granite", folder, config)],
   ["GraniteMoeForCausalLM", (folder, config) => convertDecoder("granitemoe", folder, config)],
+  ["Idefics3ForConditionalGeneration", convertIdefics],
   ["BertModel", (folder, config) => convertBert(false, folder, config)],
   ["BertForSequenceClassification", (folder, config) => convertBert(true, folder, config)],
 ]);
@@ -35,7 +40,7 @@ export function isWeightsFile(path: string): boolean {
 }
 
 export function isSettingsFile(path: string): boolean {
-  return /^((generation_|tokenizer_)?config|1_Pooling\/config|modules|tokenizer|model\.safetensors\.index)\.json$|^chat_template\.jinja$/.test(
+  return /^((generation_|tokenizer_|preprocessor_|adapter_)?config|1_Pooling\/config|modules|tokenizer|model\.safetensors\.index)\.json$|^chat_template\.jinja$/.test(
     path,
   );
 }
@@ -61,7 +66,9 @@ async function plan(folder: string, quantization: string): Promise<Conversion> {
   const convert = ARCHITECTURES.get(architecture);
   if (convert) return convert(folder, config);
   const known = [...ARCHITECTURES.keys()].join(", ");
-  throw new Error(`the architecture ${architecture} is not one of ${known}; use a GGUF file of this model`);
+  throw new Error(
+    `the architecture ${architecture} is not one of ${known}; use a GGUF file of it, which a repository with -GGUF in its name usually has`,
+  );
 }
 
 /** Refuses a model that cannot be converted, from its small files alone. */
@@ -74,8 +81,8 @@ export async function checkImportable(
 }
 
 /** Changes when the folder's files do, so a model that was trained further is converted again. */
-async function folderKey(folder: string): Promise<string> {
-  const hash = createHash("sha256").update(`${IMPORT_VERSION} ${folder}`);
+async function folderKey(folder: string, base = ""): Promise<string> {
+  const hash = createHash("sha256").update(`${IMPORT_VERSION} ${folder}${base}`);
   for (const name of (await readdir(folder)).sort()) {
     if (!isSettingsFile(name) && !name.endsWith(".safetensors")) continue;
     const { size, mtimeMs } = await stat(join(folder, name));
@@ -84,29 +91,52 @@ async function folderKey(folder: string): Promise<string> {
   return hash.digest("hex").slice(0, 12);
 }
 
+async function write(
+  file: string,
+  name: string,
+  conversion: Conversion,
+  stored: SourceTensor[],
+  options: FetchOptions,
+): Promise<void> {
+  const metadata = Object.entries({
+    ...conversion.metadata,
+    "general.name": name,
+  } as Conversion["metadata"]).filter((entry): entry is [string, GgufValue] => entry[1] !== undefined);
+  const scratch = `${file}.scratch`;
+  try {
+    await (await native()).addon.writeGguf(
+      file,
+      metadata,
+      await conversion.tensors(stored, scratch),
+      (completed) => options.onProgress?.({ stage: "convert", name, completed, total: 1 }),
+    );
+  } finally {
+    await rm(scratch, { force: true });
+  }
+}
+
 async function convert(
   folder: string,
   name: string,
   quantization: string,
   target: string,
+  projectorTarget: string,
   options: FetchOptions,
 ): Promise<void> {
   const { addon } = await native();
   const conversion = await plan(folder, quantization);
   const shards = await Promise.all((await shardNames(folder)).map((shard) => listTensors(folder, shard)));
-  const metadata = Object.entries({
-    ...conversion.metadata,
-    "general.name": name,
-  } as Conversion["metadata"]).filter((entry): entry is [string, GgufValue] => entry[1] !== undefined);
-  // The lock makes fixed names safe, and those are overwritten if a killed process left them.
-  const [unquantized, scratch] = [`${target}.unquantized`, `${target}.scratch`];
-  try {
-    await addon.writeGguf(
-      unquantized,
-      metadata,
-      await conversion.tensors(shards.flat(), scratch),
-      (completed) => options.onProgress?.({ stage: "convert", name, completed, total: 1 }),
+  const { projector } = conversion;
+  if (projector)
+    await writeWhole(
+      projectorTarget,
+      (file) => write(file, name, projector, shards.flat(), options),
+      `${target}.partial`,
     );
+  // The lock makes fixed names safe, and those are overwritten if a killed process left them.
+  const unquantized = `${target}.unquantized`;
+  try {
+    await write(unquantized, name, conversion, shards.flat(), options);
     options.signal?.throwIfAborted();
     options.onProgress?.({ stage: "quantize", name, completed: 0, total: 1 });
     await writeWhole(
@@ -116,7 +146,7 @@ async function convert(
     );
     options.onProgress?.({ stage: "quantize", name, completed: 1, total: 1 });
   } finally {
-    await Promise.all([unquantized, scratch].map((file) => rm(file, { force: true })));
+    await rm(unquantized, { force: true });
   }
 }
 
@@ -127,10 +157,39 @@ export async function importFolder(
   quantization = DEFAULT_QUANTIZATION,
   options: FetchOptions = {},
 ): Promise<string> {
-  const target = inHome("models", `${name}-${quantization}-${await explained(name, folderKey(folder))}.gguf`);
+  const key = await explained(name, folderKey(folder));
+  const fileOf = (kind: string): string => inHome("models", `${name}-${kind}-${key}.gguf`);
+  return madeOnce(fileOf(quantization), name, options, (target) =>
+    convert(folder, name, quantization, target, fileOf("mmproj"), options),
+  );
+}
+
+/** Converts a PEFT folder for the model in the file `base`, once, and returns the cached GGUF file. */
+export async function importAdapter(
+  folder: string,
+  base: string,
+  options: FetchOptions = {},
+): Promise<string> {
+  const name = basename(folder);
+  const key = await explained(name, folderKey(folder, await modelFingerprint(base)));
+  return madeOnce(inHome("models", `${name}-lora-${key}.gguf`), name, options, async (target) => {
+    const model = await Engine.load(base, { describeOnly: true });
+    await model.close();
+    const conversion = await convertPeft(folder, model.facts.metadata);
+    const stored = await listTensors(folder, "adapter_model.safetensors");
+    await writeWhole(target, (file) => write(file, name, conversion, stored, options), `${target}.partial`);
+  });
+}
+
+async function madeOnce(
+  target: string,
+  name: string,
+  { signal }: FetchOptions,
+  make: (target: string) => Promise<void>,
+): Promise<string> {
   if (existsSync(target)) return target;
-  await exclusively(target, options.signal, async () => {
-    if (!existsSync(target)) await explained(name, convert(folder, name, quantization, target, options));
+  await exclusively(target, signal, async () => {
+    if (!existsSync(target)) await explained(name, make(target));
   });
   return target;
 }

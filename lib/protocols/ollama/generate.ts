@@ -1,10 +1,10 @@
 import { z } from "zod";
 import { Reply } from "../../chat/fold.js";
 import type { ChatRequest, Done, Format, Message, ToolCall } from "../../chat/types.js";
-import { invalidField } from "../../errors.js";
+import { invalidField, unsupportedField } from "../../errors.js";
 import { isObject, parseJson } from "../../json.js";
 import { parseDuration } from "../../models/duration.js";
-import { systemMessage } from "../content.js";
+import { systemMessage, withListedImages } from "../content.js";
 import {
   CONSTRAINT_FIELDS,
   formatOf,
@@ -84,7 +84,7 @@ const GenerateFields = CommonFields.extend({
   system: optional(z.string()),
   suffix: optional(z.string()),
   raw: optional(z.boolean()),
-  images: unsupported("images are not supported; send text only"),
+  images: optional(z.array(z.unknown())),
   template: unsupported("Go templates are not supported; use raw, or start the server with --chat-template"),
   context: optional(ContextField),
 });
@@ -218,7 +218,10 @@ export function translateOllamaChat(body: unknown): Translation {
 export function translateOllamaGenerate(body: unknown): Translation {
   const fields = parseFields(GenerateFields, body);
   const { prompt = "", suffix, raw, context = [] } = fields;
+  const { content, images, omitted } = withListedImages({ content: prompt, images: [] }, fields.images);
+  if (omitted) throw unsupportedField(omitted.path, omitted.reason);
   if (raw || suffix) {
+    if (images.length > 0) throw invalidField("images", "cannot be used with raw or suffix");
     if (context.length > 0) throw invalidField("context", "cannot be used with raw or suffix");
     return translation(
       fields,
@@ -227,13 +230,13 @@ export function translateOllamaGenerate(body: unknown): Translation {
     );
   }
   const [earlier = { content: "" }, ...turns] = context;
+  const history = [systemMessage(fields.system || earlier.content), ...turns];
   const messages: Message[] = [
-    systemMessage(fields.system || earlier.content),
-    ...turns,
-    { role: "user", content: prompt },
+    ...history,
+    { role: "user", content, images: images.map((image) => ({ ...image, isNeeded: true })) },
   ];
   const ending = ({ text }: Reply): Frame => ({
-    context: contextOf([...messages, { role: "assistant", content: text }]),
+    context: contextOf([...history, { role: "user", content: prompt }, { role: "assistant", content: text }]),
   });
-  return translation(fields, prompt ? [{ ...settingsOf(fields), messages }] : [], generatePayload, ending);
+  return translation(fields, content ? [{ ...settingsOf(fields), messages }] : [], generatePayload, ending);
 }

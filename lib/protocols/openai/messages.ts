@@ -1,14 +1,15 @@
 // Messages and tools in the shape of chat completions, which Ollama's API and the library share.
 
 import { z } from "zod";
+import { withoutImages } from "../../chat/images.js";
 import type { Message, PastCall, Tool, ToolCall, ToolChoice } from "../../chat/types.js";
 import {
   historyOf,
-  noteFor,
-  ResultContent,
   readContent,
+  readResult,
   systemMessage,
   type WireMessage,
+  withListedImages,
 } from "../content.js";
 import { lacking, list, optional, Parameters, TextGrammarFields } from "../fields.js";
 import type { Frame } from "../protocol.js";
@@ -62,28 +63,20 @@ export const MessageField = z
     images: optional(z.array(z.unknown())),
   })
   .transform(
-    (
-      { role, function_call, name, images = [], ...rest },
-      context,
-    ): WireMessage & { name?: string | undefined } => {
-      const read = role === "tool" ? { text: ResultContent.parse(rest.content) } : readContent(rest.content);
+    ({ role, function_call, name, ...rest }, context): WireMessage & { name?: string | undefined } => {
+      const read = role === "tool" ? readResult(rest.content) : readContent(rest.content);
       if (!read)
         context.addIssue({
           code: "custom",
           message: "expected a string, or parts with text",
           path: ["content"],
         });
-      const content = [read?.text, images.length > 0 && noteFor("image")].filter(Boolean).join("\n");
-      if (role === "tool") return { role, content, callId: rest.tool_call_id, name: rest.tool_name ?? name };
+      const whole = withListedImages(read ?? { content: "", images: [] }, rest.images);
+      const content = withoutImages(whole);
+      if (role === "tool") return { role, ...whole, callId: rest.tool_call_id, name: rest.tool_name ?? name };
       if (role === "thinking") return { role: "assistant", content: "", reasoning: content };
       if (role === "system") return systemMessage(content);
-      if (role === "user")
-        return {
-          role,
-          content,
-          name,
-          omitted: images.length > 0 ? { type: "image", path: "images" } : read?.omitted,
-        };
+      if (role === "user") return { role, ...whole, name };
       const calls =
         rest.tool_calls ??
         (function_call && [{ name: function_call.name, arguments: function_call.arguments }]);

@@ -1,6 +1,7 @@
 import { z } from "zod";
+import { noteFor, withoutImages } from "../../chat/images.js";
 import { isObject } from "../../json.js";
-import { Content, noteFor, Parts, ResultContent, systemMessage, type WireMessage } from "../content.js";
+import { Content, Parts, readResult, systemMessage, type WireMessage } from "../content.js";
 import { optional } from "../fields.js";
 import { qualifiedName } from "../openai/messages.js";
 import { isDeclared, SEARCH_TOOL, ToolsField } from "./tools.js";
@@ -36,18 +37,16 @@ export const ItemField = z
       z.object({
         type: z.enum(["function_call_output", "custom_tool_call_output"]),
         call_id: text,
-        output: ResultContent,
+        output: z.unknown().optional(),
       }),
     ]),
   )
   .transform((item): WireMessage => {
     switch (item.type) {
-      case "message": {
-        const { text: content, omitted } = item.content;
+      case "message":
         return item.role === "user" || item.role === "assistant"
-          ? { role: item.role, content, omitted }
-          : systemMessage(content);
-      }
+          ? { role: item.role, ...item.content }
+          : systemMessage(withoutImages(item.content));
       case "reasoning":
         return { role: "assistant", content: "", reasoning: item.content || item.summary };
       case "function_call":
@@ -70,6 +69,6 @@ export const ItemField = z
       case "additional_tools":
         return { role: "system", content: "", loads: item.tools.filter(isDeclared) };
       default:
-        return { role: "tool", callId: item.call_id, content: item.output };
+        return { role: "tool", callId: item.call_id, ...readResult(item.output, "output") };
     }
   });

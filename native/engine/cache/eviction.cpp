@@ -65,6 +65,7 @@ void Eviction::thin(size_t coming) {
 }
 
 void Eviction::move_out(int slot, size_t length) {
+  length = cut_point(pool_[slot].tokens, length);
   finish_saving(slot);
   if (is_worth_saving(slot, 0)) copy_to_ram(slot, length);
   pool_.cut(slot, length);

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "engine/image/cells.h"
+
 namespace llamaloop {
 namespace {
 
@@ -14,14 +16,18 @@ llama_state_seq_flags flags_of(Kv::Part part) {
 }  // namespace
 
 Kv::Excerpt::Excerpt(Kv& kv, int from, size_t begin, size_t end)
+    : Excerpt(kv, from, {kv.position(from, begin), kv.position(from, end)}) {}
+
+Kv::Excerpt::Excerpt(Kv& kv, int from, std::pair<llama_pos, llama_pos> positions)
     : slot(kv.scratch_slot_), memory_(kv.memory_) {
-  llama_memory_seq_cp(memory_, from, slot, static_cast<llama_pos>(begin), static_cast<llama_pos>(end));
+  llama_memory_seq_cp(memory_, from, slot, positions.first, positions.second);
 }
 
 Kv::Excerpt::~Excerpt() { llama_memory_seq_rm(memory_, slot, -1, -1); }
 
-Kv::Kv(const Model& model)
-    : context_(model.context()),
+Kv::Kv(const Model& model, std::function<const Tokens&(int)> text_of)
+    : text_of_(std::move(text_of)),
+      context_(model.context()),
       memory_(llama_get_memory(context_)),
       scratch_slot_(model.slots),
       cells_(model.slots),
@@ -59,6 +65,11 @@ std::pair<llama_pos, llama_pos> Kv::positions(int slot) const {
   return {llama_memory_seq_pos_min(memory_, slot), llama_memory_seq_pos_max(memory_, slot)};
 }
 
+llama_pos Kv::position(int slot, size_t length) const {
+  const Tokens& text = text_of_(slot);
+  return static_cast<llama_pos>(position_at(text, cut_point(text, length)));
+}
+
 void Kv::note_added(int slot, size_t count) {
   if (count > free_.size()) throw std::logic_error("more tokens were added than the cache holds");
   for (; count > 0; count--) {
@@ -71,7 +82,7 @@ void Kv::note_added(int slot, size_t count) {
 void Kv::truncate(int slot, size_t length) {
   // An empty slot is cleared all the same: a failed decode leaves cells that were never counted.
   if (length > 0 && length >= cells_[slot].size()) return;
-  if (!llama_memory_seq_rm(memory_, slot, length == 0 ? -1 : static_cast<llama_pos>(length), -1)) {
+  if (!llama_memory_seq_rm(memory_, slot, length == 0 ? -1 : position(slot, length), -1)) {
     throw std::runtime_error("this model's cache cannot be rewound");
   }
   for (auto& cells = cells_[slot]; cells.size() > length; cells.pop_back()) {
@@ -81,7 +92,7 @@ void Kv::truncate(int slot, size_t length) {
 
 void Kv::share(int from, int to, size_t length, size_t unshared) {
   // In a unified cache this only tags cells.
-  llama_memory_seq_cp(memory_, from, to, 0, static_cast<llama_pos>(length));
+  llama_memory_seq_cp(memory_, from, to, 0, position(from, length));
   cells_[to].assign(cells_[from].begin(), cells_[from].begin() + (length - unshared));
   for (uint32_t cell : cells_[to]) owners_[cell]++;
   note_added(to, unshared);
@@ -96,8 +107,7 @@ bool Kv::append(int slot, const State& cells, size_t length) {
   const size_t held = cells_[slot].size();
   const bool is_loaded = load(scratch_slot_, cells, Part::kAll);
   if (is_loaded)
-    llama_memory_seq_cp(memory_, scratch_slot_, slot, static_cast<llama_pos>(held),
-                        static_cast<llama_pos>(length));
+    llama_memory_seq_cp(memory_, scratch_slot_, slot, position(slot, held), position(slot, length));
   llama_memory_seq_rm(memory_, scratch_slot_, -1, -1);
   if (is_loaded) note_added(slot, length - held);
   return is_loaded;

@@ -16,15 +16,20 @@ class Kv {
   class Excerpt {
    public:
     Excerpt(Kv& kv, int from, size_t begin, size_t end);
+    static Excerpt of_position(Kv& kv, int from, llama_pos position) {
+      return {kv, from, {position, position + 1}};
+    }
     Excerpt(const Excerpt&) = delete;
     ~Excerpt();
     const int slot;
 
    private:
+    Excerpt(Kv& kv, int from, std::pair<llama_pos, llama_pos> positions);
     llama_memory_t memory_;
   };
 
-  explicit Kv(const Model& model);
+  // `text_of` gives a slot's text, at least as far as any length that is asked about.
+  Kv(const Model& model, std::function<const Tokens&(int slot)> text_of);
 
   // For models that keep nothing between batches. Some have no cache at all.
   static void forget_all(const Model& model);
@@ -35,6 +40,10 @@ class Kv {
   size_t own_cells(int slot, size_t begin = 0, size_t end = SIZE_MAX) const;
   // The cells that any of `slots` holds, with the first `length` of `other`.
   size_t cells_of(const std::vector<int>& slots, int other = 0, size_t length = 0) const;
+  // The position that follows `length` cells. A length within an image gives the image's, so that its cells
+  // are saved and loaded with the block that it ends in.
+  llama_pos position(int slot, size_t length) const;
+  bool ends_at(int slot, size_t length) const { return positions(slot).second + 1 == position(slot, length); }
   // The first and last position that every layer still has; -1 for none.
   std::pair<llama_pos, llama_pos> positions(int slot) const;
 
@@ -57,6 +66,7 @@ class Kv {
   bool is_consistent() const;
 
  private:
+  std::function<const Tokens&(int)> text_of_;
   llama_context* context_;
   llama_memory_t memory_;
   int scratch_slot_;

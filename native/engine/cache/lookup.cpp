@@ -15,7 +15,7 @@ class Lookup {
       : pool_(pool),
         tiers_(tiers),
         prompt_(prompt),
-        limit_(prompt.size() - 1),
+        limit_(cut_point(prompt, prompt.size() - 1)),
         key_(key),
         chain_(key, prompt) {}
 
@@ -32,7 +32,7 @@ class Lookup {
     if (memory.needs_checkpoints()) {
       end_at_checkpoint(route, memory.has_cells() ? route.known : limit_);
     } else {
-      route.length = route.known;
+      end_at(route, cut_point(prompt_, route.known));
     }
     return route.length >= resumable_.length + kLeastGain ? route : resumable_;
   }
@@ -42,7 +42,7 @@ class Lookup {
     for (int i = 0; i < pool_.size(); i++) {
       const Slot& slot = pool_[i];
       if (slot.key != key_ || (slot.runner && (!may_share || slot.runner->is_restoring))) continue;
-      const size_t matched = std::min(common_prefix(prompt_, slot.tokens), limit_);
+      const size_t matched = cut_point(prompt_, std::min(common_prefix(prompt_, slot.tokens), limit_));
       // Among equals, the shortest has the least to lose.
       const auto consider = [&](Route& best) {
         const bool is_shorter = best.slot >= 0 && slot.tokens.size() < pool_[best.slot].tokens.size();
@@ -108,15 +108,19 @@ class Lookup {
 
   void end_at_checkpoint(Route& route, size_t most) const {
     const std::optional<Fetch> stored = best_checkpoint(std::max(held_.length, resumable_.length), most);
-    route.length = stored ? stored->length : held_.length;
+    end_at(route, stored ? stored->length : held_.length);
+    if (stored) route.fetches.push_back(*stored);
+    if (!stored) route.checkpoint = held_.state;
+  }
+
+  static void end_at(Route& route, size_t length) {
+    route.length = length;
     route.kept = std::min(route.kept, route.length);
     route.known = std::max(route.known, route.length);
     auto& fetches = route.fetches;
     while (!fetches.empty() && std::max(fetches.back().block.start, route.kept) >= route.length)
       fetches.pop_back();
     if (!fetches.empty()) fetches.back().length = route.length;
-    if (stored) fetches.push_back(*stored);
-    if (!stored) route.checkpoint = held_.state;
   }
 
   const Pool& pool_;

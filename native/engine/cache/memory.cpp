@@ -52,7 +52,7 @@ class Hybrid : public Memory {
     // Shared cells of a window are never recycled. Only loading another window lets go of them.
     StatePtr one_cell;
     {
-      const Kv::Excerpt excerpt(kv_, from, last, last + 1);
+      const auto excerpt = Kv::Excerpt::of_position(kv_, from, last);
       drop_recurrent_state(excerpt.slot);
       one_cell = kv_.save(excerpt.slot, Part::kPartial);
     }
@@ -79,7 +79,7 @@ class Hybrid : public Memory {
   // Not from an excerpt, which would miss a rollback that is still to be done.
   StatePtr save_checkpoint(int slot, size_t) override { return kv_.save(slot, Part::kPartial); }
   bool load_checkpoint(int slot, const State& state, size_t length) override {
-    return kv_.load(slot, state, Part::kPartial) && size_t(kv_.positions(slot).second + 1) == length;
+    return kv_.load(slot, state, Part::kPartial) && kv_.ends_at(slot, length);
   }
   uint64_t saved_bytes(int slot, size_t cells) const override {
     const uint64_t partial = kv_.saved_bytes(slot, Part::kPartial);
@@ -107,8 +107,8 @@ class SlidingWindow : public Hybrid {
   bool rewinds_within_batch() const override { return true; }
   bool can_rewind(int slot, size_t length) const override {
     const auto [first, last] = kv_.positions(slot);
-    return first >= 0 && size_t(first) <= length - std::min(length, window_ - 1) &&
-           size_t(last + 1) >= length;
+    const size_t end = kv_.position(slot, length);
+    return first >= 0 && size_t(first) <= end - std::min(end, window_ - 1) && size_t(last + 1) >= end;
   }
   StatePtr save_checkpoint(int slot, size_t length) override {
     return kv_.save(Kv::Excerpt(kv_, slot, 0, length).slot, Part::kPartial);
@@ -127,8 +127,7 @@ class WholeState : public Memory {
   StatePtr save_cells(int, size_t, size_t) override { return nullptr; }
   StatePtr save_checkpoint(int slot, size_t) override { return kv_.save(slot, Part::kAll); }
   bool load_checkpoint(int slot, const State& state, size_t length) override {
-    const bool is_loaded =
-        kv_.load(slot, state, Part::kAll) && size_t(kv_.positions(slot).second + 1) == length;
+    const bool is_loaded = kv_.load(slot, state, Part::kAll) && kv_.ends_at(slot, length);
     is_loaded ? kv_.note_added(slot, length) : kv_.truncate(slot, 0);
     return is_loaded;
   }

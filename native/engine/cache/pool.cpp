@@ -7,7 +7,10 @@ namespace llamaloop {
 Pool::Pool(const Model& model)
     : capacity(model.pool_tokens),
       skips_unseen_cells(model.is_exact),
-      kv_(model),
+      kv_(model,
+          [this](int slot) -> const Tokens& {
+            return slots_[slot].runner ? slots_[slot].runner->tokens : slots_[slot].tokens;
+          }),
       memory_(Memory::of(model, kv_)),
       slots_(model.slots),
       rollback_tokens_(memory_->rewinds_within_batch() ? SIZE_MAX : llama_n_rs_seq(model.context())),
@@ -117,7 +120,7 @@ bool Pool::is_consistent() const {
     const Slot& slot = slots_[i];
     const size_t length = slot.tokens.size();
     if (length != kv_.length(i) || slot.newest.length > length) return false;
-    if (slot.is_whole && size_t(kv_.positions(i).second + 1) != length) return false;
+    if (slot.is_whole && cut_point(slot.tokens, length) == length && !kv_.ends_at(i, length)) return false;
     const Sequence* runner = slot.runner;
     if (!runner) continue;
     if (runner->slot != i || common_prefix(slot.tokens, runner->tokens) != length || runner->pending() == 0)

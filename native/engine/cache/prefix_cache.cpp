@@ -53,8 +53,9 @@ bool PrefixCache::prefix_is_coming(const Sequence& sequence, const Hash& key, si
   for (const int slot : pool_.running()) {
     Sequence& leader = *pool_[slot].runner;
     if (leader.was_prefilled || leader.is_finished() || pool_[slot].key != key) continue;
-    const size_t shared = std::min({common_prefix(sequence.tokens, leader.tokens),
-                                    sequence.prompt_length() - 1, leader.prompt_length() - 1});
+    const size_t shared =
+        cut_point(sequence.tokens, std::min({common_prefix(sequence.tokens, leader.tokens),
+                                             sequence.prompt_length() - 1, leader.prompt_length() - 1}));
     if (shared <= leader.evaluated || shared < reusable + kWorthwhileTokens) continue;
     leader.add_checkpoint(shared);
     return true;
@@ -167,11 +168,14 @@ bool PrefixCache::load_next_block(int slot, Restoration& restoration) {
   return is_loaded;
 }
 
-size_t PrefixCache::tokens_until_checkpoint(const Sequence& sequence) const {
+size_t PrefixCache::tokens_for_one_batch(const Sequence& sequence) const {
   const auto next = sequence.checkpoints.upper_bound(sequence.evaluated);
   const bool must_stop =
       takes_checkpoints() && !pool_.memory().rewinds_within_batch() && next != sequence.checkpoints.end();
-  return must_stop ? *next - sequence.evaluated : sequence.pending();
+  const auto first = sequence.tokens.begin() + sequence.evaluated;
+  return std::find_if(first, first + (must_stop ? *next - sequence.evaluated : sequence.pending()),
+                      is_image_cell) -
+         first;
 }
 
 void PrefixCache::note_step(Sequence& sequence, size_t decoded) {
@@ -192,6 +196,8 @@ void PrefixCache::release(Sequence& sequence, bool keep_text) {
   restorations_[index] = {};
   slot.runner = nullptr;
   if (!keep_text || reuse_ == Reuse::kNone) return pool_.cut(index, 0);
+  if (const size_t whole = cut_point(slot.tokens, slot.tokens.size()); whole < slot.tokens.size())
+    pool_.cut(index, whole);
   eviction_.note_release(index, sequence);
   seen_.add(slot.key, slot.tokens);
 }

@@ -32,8 +32,8 @@ class PrefixCache {
   }
   // Before a batch that ends in this many drafted tokens.
   void expect_draft(const Sequence& sequence, size_t tokens) { pool_.expect_draft(sequence.slot, tokens); }
-  // How many of its pending tokens may go into one batch, where a checkpoint must end a batch.
-  size_t tokens_until_checkpoint(const Sequence& sequence) const;
+  // How many of its pending tokens may go into one batch. An image ends it, and so may a checkpoint.
+  size_t tokens_for_one_batch(const Sequence& sequence) const;
   // Accounts for `decoded` tokens in the last batch, and drops those past `sequence.evaluated`. Where only
   // the whole step can be undone, `evaluated` goes back to its start.
   void note_step(Sequence& sequence, size_t decoded);

@@ -30,7 +30,9 @@ class Draft {
 
   // These describe the next token. Without a grammar the mask is null, and there is no choice.
   const uint32_t* allowed() const { return allowed_; }
-  bool allows(Token token) const { return !allowed_ || (allowed_[token / 32] >> token % 32 & 1); }
+  bool allows(Token token) const {
+    return !is_image_cell(token) && (!allowed_ || (allowed_[token / 32] >> token % 32 & 1));
+  }
   const std::optional<Choice>& choice() const { return choice_; }
 
   bool is_open() const { return is_open_; }

@@ -150,7 +150,8 @@ int ModelDrafter::add_drafted(const Draft& draft, int index) {
 }
 
 int ModelDrafter::add(Token token, size_t position, int id, bool wants_output, const float* hidden) {
-  return batch_.add(token < vocabulary_size_ ? token : 0, position, id, wants_output, hidden);
+  return batch_.add(!is_image_cell(token) && token < vocabulary_size_ ? token : 0, position, id, wants_output,
+                    hidden);
 }
 
 void ModelDrafter::run_and_offer(std::vector<Asked>& asked) {

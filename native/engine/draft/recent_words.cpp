@@ -38,7 +38,8 @@ void RecentWords::read(const Tokens& prompt, size_t begin, size_t end) {
   std::unordered_map<size_t, Token> token_at;
   for (size_t i = begin; i < end; i++) {
     token_at[text.size()] = prompt[i];
-    text += vocabulary_.is_reserved(prompt[i]) ? "\n" : vocabulary_.piece(prompt[i]);
+    text +=
+        is_image_cell(prompt[i]) || vocabulary_.is_reserved(prompt[i]) ? "\n" : vocabulary_.piece(prompt[i]);
   }
   for (size_t start = 0, stop; start < text.size(); start = stop + 1) {
     for (stop = start; stop < text.size() && (is_letter(text[stop]) || is_joiner(text[stop]));) stop++;
