@@ -36,6 +36,6 @@ values.draft = (await modelFiles(local, values)).draft;
 console.log(
   `${values.model} on ${THREADS} threads of ${cpus()[0].model.trim()}, Node ${process.versions.node}`,
 );
-for (const [name, measure] of Object.entries(OVERHEADS)) if (isChosen(name)) await measure(path);
+for (const [name, measure] of Object.entries(OVERHEADS)) if (isChosen(name)) await measure(path, values);
 await comparePeers(path, isChosen, values);
 process.exit(0);

@@ -9,6 +9,7 @@ import { Reply } from "../../dist/chat/fold.js";
 import { ChatModel } from "../../dist/chat/model.js";
 import { resolveModel } from "../../dist/models/resolve.js";
 import { run } from "../system.js";
+import { images } from "./images.js";
 import { limits } from "./limits.js";
 import { installNodeLlamaCpp, llamaloop, streamOf, THREADS } from "./servers.js";
 import { policy, TOOLS } from "./shop.js";
@@ -238,4 +239,4 @@ async function pauses(model) {
   await server.stop();
 }
 
-export const OVERHEADS = { decode, grammar, transports, startup, pauses, limits };
+export const OVERHEADS = { decode, grammar, transports, startup, pauses, limits, images };

@@ -70,7 +70,13 @@ class Contender {
     const port = await freePort();
     const [program, args, env] = this.command(port);
     this.url = `http://127.0.0.1:${port}`;
-    this.child = spawn(program, args, { env: { ...process.env, ...env }, stdio: "ignore", detached: true });
+    // Some peers write a log into their folder.
+    this.child = spawn(program, args, {
+      env: { ...process.env, ...env },
+      stdio: "ignore",
+      detached: true,
+      cwd: scratch,
+    });
     children.add(this.child);
     while (
       !(await fetch(this.url + this.readyPath).then(
@@ -235,5 +241,12 @@ export function nodeLlamaCpp(model, render) {
 
 export function llamaServer(program, flags, model, render) {
   const args = (port) => ["-m", model, "--port", port, "-c", CONTEXT, "-t", THREADS, ...flags].map(String);
-  return completionPeer(new Contender("llama-server", (port) => [program, args(port)], "/health"), render);
+  return completionPeer(
+    new Contender(
+      "llama-server",
+      (port) => [program.includes("/") ? resolve(program) : program, args(port)],
+      "/health",
+    ),
+    render,
+  );
 }
