@@ -3,19 +3,16 @@ import { LRUCache } from "lru-cache";
 import type { NativeImage, NativeRequest } from "../engine/addon.js";
 import type { Engine } from "../engine/engine.js";
 import { invalidField, unsupportedField } from "../errors.js";
-import { imageSpan, splitAtImages } from "./image-marks.js";
+import { imageSpan } from "./image-marks.js";
 import { LIMITS } from "./limits.js";
 import type { Image, Message } from "./types.js";
 
 /** Digits survive a template's filters, and no client can guess these. */
+const MARK = randomBytes(8).readBigUInt64LE().toString().padStart(20, "0");
+let marked = 0;
+
 export function newImage(data: Image["data"], param: string): Image {
-  return {
-    mark: BigInt(`0x${randomBytes(12).toString("hex")}`)
-      .toString()
-      .padStart(30, "0"),
-    data,
-    param,
-  };
+  return { mark: MARK + String(marked++).padStart(16, "0"), data, param };
 }
 
 export function noteFor(type: string): string {
@@ -25,11 +22,9 @@ export function noteFor(type: string): string {
 
 /** With a note, on a line of its own, in the place of each image. */
 export function withoutImages({ content, images = [] }: Pick<Message, "content" | "images">): string {
-  const parts = splitAtImages(
-    content,
-    images.map(({ mark }) => mark),
-  );
-  return parts.map((part) => (typeof part === "string" ? part : noteFor("image"))).join("\n");
+  if (images.length === 0) return content;
+  const parts = content.split(new RegExp(`(${MARK})\\d{16}`)).filter(Boolean);
+  return parts.map((part) => (part === MARK ? noteFor("image") : part)).join("\n");
 }
 
 /** A request's images, in order, each with the tokens that its model reads it as. */

@@ -60,7 +60,10 @@ async function fetchFiles(
   const ggufs = listing.files.filter(({ path }) => isModelFile(path));
   if (ggufs.length > 0) {
     const parts = chooseGguf(listing, ggufs, quantization);
-    const projector = preferredProjector(listing.files.map(({ path }) => path).filter(isProjector));
+    const projector = preferredProjector(
+      listing.files.map(({ path }) => path).filter(isProjector),
+      parts[0]?.path ?? "",
+    );
     const { folder, created, used } = await cacheFiles(
       listing,
       [...parts, ...listing.files.filter(({ path }) => path === projector)],

@@ -21,10 +21,12 @@ function stemOf(path: string): string {
     .replace(/mmproj|\bmodel\b|[^a-z0-9]/g, "");
 }
 
-/** The smallest that loses nothing to speak of comes first. */
-export function preferredProjector(paths: string[]): string | undefined {
+/** One in the model's own quantization, or else the smallest that loses nothing to speak of. */
+export function preferredProjector(paths: string[], model: string): string | undefined {
   const rank = (path: string): number =>
-    ["F32", "BF16", "F16", "Q8_0"].indexOf(quantizationIn(path)?.toUpperCase() ?? "");
+    ["F32", "BF16", "F16", "Q8_0", quantizationIn(model)?.toUpperCase()].lastIndexOf(
+      quantizationIn(path)?.toUpperCase() ?? "",
+    );
   return paths.toSorted((a, b) => rank(b) - rank(a))[0];
 }
 
@@ -36,7 +38,7 @@ export async function projectorBeside(model: string): Promise<string | undefined
     const names = await readdir(folder).catch(() => []);
     const isAlone = names.filter(isModelFile).every((name) => stemOf(name) === stemOf(model));
     const fits = (name: string): boolean => stemOf(name) === stemOf(model) || (isAlone && !stemOf(name));
-    const found = preferredProjector(names.filter(isProjector).filter(fits));
+    const found = preferredProjector(names.filter(isProjector).filter(fits), model);
     if (found) return join(folder, found);
   }
   return undefined;

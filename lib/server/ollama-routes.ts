@@ -66,7 +66,8 @@ async function deleteModel({ pool }: Service, { body }: Exchange): Promise<Frame
   const { model = "" } = parseFields(NameFields, body);
   const served = pool.findExact(model);
   if (!served) throw new LlamaloopError("model_not_found", "model not found", { param: "model" });
-  const source = hubSource(served.name);
+  const isAdapter = pool.cardOf(model).name !== served.name;
+  const source = isAdapter ? undefined : hubSource(served.name);
   if (!source) throw invalidField("model", "it is the operator's own file, which this server never deletes");
   await pool.remove(served);
   await removeFetched(source);

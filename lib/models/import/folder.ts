@@ -26,7 +26,7 @@ export interface Conversion {
   /** `scratchFile` may hold tensors that have to be computed. */
   tensors(stored: SourceTensor[], scratchFile: string): Promise<SourceTensor[]>;
   /** The second file of a model that can see. */
-  projector?: Conversion;
+  projector?(quantization: string): Conversion;
 }
 
 /** Gives tensors their GGUF names. `pattern` captures the layer, the part, and "weight" or "bias". */

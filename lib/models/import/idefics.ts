@@ -48,11 +48,11 @@ const projectorName = renamer(
 
 const isText = ({ name }: SourceTensor): boolean => /^(model\.text_model|lm_head)\./.test(name);
 
-function projectorTensor(stored: SourceTensor): SourceTensor {
+function projectorTensor(stored: SourceTensor, quantization: string): SourceTensor {
   const name = projectorName(stored.name);
   // Only the layers' matrices are multiplied in a form that may be quantized.
   return name.startsWith("blk.")
-    ? { ...stored, name: `v.${name}`, asQ8: true }
+    ? { ...stored, name: `v.${name}`, asQ8: quantization === "Q8_0", asF32: quantization === "F32" }
     : { ...stored, name, asF32: true };
 }
 
@@ -69,7 +69,7 @@ export async function convertIdefics(folder: string, settings: unknown): Promise
   return {
     metadata: decoder.metadata,
     tensors: (stored, scratchFile) => decoder.tensors(stored.filter(isText).map(asDecoder), scratchFile),
-    projector: {
+    projector: (quantization) => ({
       metadata: {
         "general.architecture": "clip",
         "clip.projector_type": "idefics3",
@@ -88,7 +88,8 @@ export async function convertIdefics(folder: string, settings: unknown): Promise
         "clip.vision.image_mean": Float32Array.from(images.image_mean),
         "clip.vision.image_std": Float32Array.from(images.image_std),
       },
-      tensors: async (stored) => stored.filter((tensor) => !isText(tensor)).map(projectorTensor),
-    },
+      tensors: async (stored) =>
+        stored.filter((tensor) => !isText(tensor)).map((tensor) => projectorTensor(tensor, quantization)),
+    }),
   };
 }

@@ -35,6 +35,9 @@ const ARCHITECTURES = new Map<string, (folder: string, config: unknown) => Promi
   ["BertForSequenceClassification", (folder, config) => convertBert(true, folder, config)],
 ]);
 
+/** Below 8 bits a projector loses much, and saves little. */
+const projectorQuantization = (model: string): string => (/F(16|32)$/.test(model) ? model : "Q8_0");
+
 export function isWeightsFile(path: string): boolean {
   return /^model(-\d+-of-\d+)?\.safetensors$/.test(path);
 }
@@ -126,7 +129,7 @@ async function convert(
   const { addon } = await native();
   const conversion = await plan(folder, quantization);
   const shards = await Promise.all((await shardNames(folder)).map((shard) => listTensors(folder, shard)));
-  const { projector } = conversion;
+  const projector = conversion.projector?.(projectorQuantization(quantization));
   if (projector)
     await writeWhole(
       projectorTarget,
@@ -160,7 +163,14 @@ export async function importFolder(
   const key = await explained(name, folderKey(folder));
   const fileOf = (kind: string): string => inHome("models", `${name}-${kind}-${key}.gguf`);
   return madeOnce(fileOf(quantization), name, options, (target) =>
-    convert(folder, name, quantization, target, fileOf("mmproj"), options),
+    convert(
+      folder,
+      name,
+      quantization,
+      target,
+      fileOf(`mmproj-${projectorQuantization(quantization)}`),
+      options,
+    ),
   );
 }
 
