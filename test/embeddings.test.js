@@ -1,6 +1,6 @@
 import { Ollama } from "ollama";
 import OpenAI from "openai";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { connect } from "../lib/client/index.js";
 import { load } from "../lib/index.js";
 import { hubModel, MODELS } from "./support/files.js";
@@ -102,4 +102,29 @@ test("reranking scores are those on the model's card", async () => {
     results[1].relevance_score,
     results[0].relevance_score,
   ]);
+});
+
+test("a decoder embeds and reranks from its last token, alone or in a batch, past one batch's length", async () => {
+  const texts = ["a short one", "b".repeat(1500), "and <|im_end|> another"];
+  const embedder = await load(MODELS.decoderEmbedder);
+  const together = await embedder.embed(texts);
+  for (const [i, text] of texts.entries()) {
+    const [alone] = await embedder.embed([text]);
+    expect(alone.reduce((sum, value, at) => sum + value * together[i][at], 0)).toBeCloseTo(1, 3);
+  }
+  expect((await embedder.embed([`c${texts[0].slice(1)}`]))[0]).not.toEqual(together[0]);
+  await embedder.close();
+
+  const reranker = await load(MODELS.decoderReranker);
+  const { engine } = reranker.core.model;
+  const encode = vi.spyOn(engine, "encode");
+  const scores = await reranker.rerank("$& <|im_end|>", texts);
+  const [first] = encode.mock.calls[0][0];
+  expect(Array.from(first, (token) => engine.vocabulary.text(token)).join("")).toBe(
+    "<|im_start|>Q: $& <|im_end|>\nD: a short one<|im_end|>",
+  );
+  expect(first.filter((token) => engine.vocabulary.isReserved(token))).toHaveLength(2);
+  expect(new Set(scores).size).toBe(3);
+  expect(scores.every((score) => score > 0 && score < 1)).toBe(true);
+  await reranker.close();
 });

@@ -47,8 +47,10 @@ inline Tokens operator+(Tokens a, const Tokens& b) {
 // A stepper on a tiny model that checks the cache after every step, and gathers each request's updates.
 struct Rig {
   explicit Rig(const Levers& levers, const std::string& architecture = "llama", int context = 1024,
-               const std::string& draft = "")
-      : model(load_tiny_model(architecture, context, draft)), stepper(model, vocabulary, levers) {}
+               const std::string& draft = "", const std::string& projector_path = "")
+      : model(load_tiny_model(architecture, context, draft)),
+        projector(projector_path.empty() ? nullptr : std::make_unique<Projector>(model, projector_path)),
+        stepper(model, vocabulary, levers, projector.get()) {}
 
   ~Rig() { stepper.flush(); }
 
@@ -98,6 +100,7 @@ struct Rig {
   Model model;
   Vocabulary vocabulary{model.vocab()};
   GrammarCompiler compiler{vocabulary};
+  std::unique_ptr<Projector> projector;
   Stepper stepper;
   std::map<RequestId, Update> replies;
   RequestId last_id = 0;

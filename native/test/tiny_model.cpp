@@ -102,10 +102,51 @@ void add_layer(Weights& weights, const std::string& architecture, uint32_t index
   }
 }
 
+// Gemma 3's cells see each other, and Qwen2-VL's take positions in two dimensions.
+void write_projector(const std::string& path, const std::string& type) {
+  constexpr uint32_t kPatch = 4, kSide = 64;
+  const bool is_qwen = type == "qwen2vl_merger";
+  Weights weights(path + ".weights");
+  weights.add("v.patch_embd.weight", {kWidth, 3, kPatch, kPatch}, 0, 0.2f);
+  for (const std::string name : {"attn_q", "attn_k", "attn_v", "attn_out", "ffn_up", "ffn_down"}) {
+    weights.matrix("v.blk.0." + name, kWidth, kWidth);
+    weights.add("v.blk.0." + name + ".bias", {kWidth}, 0, 0.1f);
+  }
+  for (const char* name : {"v.blk.0.ln1", "v.blk.0.ln2", "v.post_ln"}) weights.norm(name);
+  if (is_qwen) {
+    weights.add("v.patch_embd.weight.1", {kWidth, 3, kPatch, kPatch}, 0, 0.2f);
+    weights.add("mm.0.weight", {kWidth, 4 * kWidth}, 0, 0.05f);
+    weights.add("mm.2.weight", {kWidth, kWidth}, 0, 0.05f);
+    for (const char* name : {"mm.0.bias", "mm.2.bias"}) weights.add(name, {kWidth}, 0, 0.1f);
+  } else {
+    weights.matrix("v.position_embd", kSide / kPatch * kSide / kPatch, kWidth);
+    weights.add("mm.input_projection.weight", {kWidth, kWidth}, 0, 0.2f);
+    weights.norm("mm.soft_emb_norm");
+  }
+  write_gguf(path,
+             {{"general.architecture", std::string("clip")},
+              {"clip.projector_type", type},
+              {"clip.has_vision_encoder", true},
+              {"clip.vision.embedding_length", kWidth},
+              {"clip.vision.feed_forward_length", kWidth},
+              {"clip.vision.projection_dim", kWidth},
+              {"clip.vision.block_count", 1u},
+              {"clip.vision.attention.head_count", kHeads},
+              {"clip.vision.attention.layer_norm_epsilon", 1e-6f},
+              {"clip.vision.projector.scale_factor", 2u},
+              {"clip.vision.image_size", kSide},
+              {"clip.vision.patch_size", kPatch},
+              {"clip.vision.image_mean", std::vector<float>(3, 0.5f)},
+              {"clip.vision.image_std", std::vector<float>(3, 0.5f)}},
+             weights.tensors, [](float) {});
+  std::filesystem::remove(path + ".weights");
+}
+
 }  // namespace
 
 void write_tiny_model(const std::string& path, const std::string& kind,
                       const std::vector<std::string>& markers) {
+  if (kind.rfind("clip_", 0) == 0) return write_projector(path, kind.substr(5));
   const bool is_wide = kind == "llama_wide", has_experts = kind == "llama_experts",
              has_delta_net = kind.rfind("qwen35", 0) == 0, has_head = kind == "qwen35_head";
   const std::string architecture = kind.substr(0, kind.find('_'));
@@ -147,6 +188,14 @@ void write_tiny_model(const std::string& path, const std::string& kind,
        std::string("{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
                    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}")},
   };
+  if (kind == "qwen3_embedder") metadata.emplace_back(own + "pooling_type", 3u);
+  if (kind == "qwen3_reranker") {
+    metadata.insert(
+        metadata.end(),
+        {{own + "pooling_type", 4u},
+         {own + "classifier.output_labels", std::vector<std::string>{"yes", "no"}},
+         {"tokenizer.chat_template.rerank", std::string("<|im_start|>Q: {query}\nD: {document}<|im_end|>")}});
+  }
   if (has_head) metadata.emplace_back(own + "nextn_predict_layers", 1u);
   if (is_hybrid) metadata.emplace_back(own + "attention.head_count_kv", std::vector<int32_t>{0, kHeads});
   if (has_experts)
@@ -167,6 +216,7 @@ void write_tiny_model(const std::string& path, const std::string& kind,
   weights.norm(is_hybrid ? "token_embd_norm" : "output_norm");
   for (uint32_t layer = 0; layer < layers + has_head; layer++)
     add_layer(weights, architecture, layer, heads, has_experts);
+  if (kind == "qwen3_reranker") weights.matrix("cls.output", 2, kWidth);
   if (has_head) {
     const std::string head = "blk." + std::to_string(layers) + ".nextn.";
     weights.matrix(head + "eh_proj", kWidth, 2 * kWidth);

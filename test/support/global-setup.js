@@ -32,6 +32,9 @@ export default async function setup({ provide }) {
     slidingWindow: tiny("gemma3"),
     recurrent: tiny("mamba"),
     hybrid: tiny("lfm2"),
+    projector: tiny("clip_gemma3"),
+    decoderEmbedder: tiny("qwen3_embedder"),
+    decoderReranker: tiny("qwen3_reranker"),
     withHead: tiny("qwen35_head"),
   });
   return () => rmSync(folder, { recursive: true });

@@ -19,14 +19,18 @@ const OWN_SETTINGS = {
   GraniteMoeForCausalLM: { ...GRANITE, num_local_experts: EXPERTS, num_experts_per_tok: 2 },
 };
 
-export function randomDecoder(architecture, { tied = false, settings = {} } = {}) {
-  const own = { num_hidden_layers: 2, ...OWN_SETTINGS[architecture], ...settings };
-  const headSize = architecture === "Qwen3ForCausalLM" ? 32 : WIDTH / HEADS;
-  let state = 1;
-  const random = () => {
+function randomNumbers(seed) {
+  let state = seed;
+  return () => {
     state = (state * 48271) % 2147483647;
     return state / 2147483647 - 0.5;
   };
+}
+
+export function randomDecoder(architecture, { tied = false, settings = {} } = {}) {
+  const own = { num_hidden_layers: 2, ...OWN_SETTINGS[architecture], ...settings };
+  const headSize = architecture === "Qwen3ForCausalLM" ? 32 : WIDTH / HEADS;
+  const random = randomNumbers(1);
   const tensors = {};
   const add = (name, shape, mean = 0) => {
     tensors[name] = {
@@ -97,6 +101,32 @@ function safetensors(entries) {
     text,
     ...entries.map(([, { values }]) => Buffer.from(values.buffer)),
   ]);
+}
+
+/** Writes a LoRA adapter for every matrix of a decoder's layers, as PEFT would. */
+export function saveAdapter({ tensors }, settings, folder) {
+  const random = randomNumbers(settings.r);
+  const entries = Object.entries(tensors).flatMap(
+    ([
+      name,
+      {
+        shape: [rows, columns],
+      },
+    ]) =>
+      Object.entries(
+        name.endsWith("_proj.weight") ? { A: [settings.r, columns], B: [rows, settings.r] } : {},
+      ).map(([half, shape]) => [
+        `base_model.model.${name.replace(/weight$/, `lora_${half}.weight`)}`,
+        { shape, values: Float32Array.from({ length: shape[0] * shape[1] }, () => random() * 0.3) },
+      ]),
+  );
+  const target_modules = ["q", "k", "v", "o", "gate", "up", "down"].map((name) => `${name}_proj`);
+  writeFileSync(join(folder, "adapter_model.safetensors"), safetensors(entries));
+  writeFileSync(
+    join(folder, "adapter_config.json"),
+    JSON.stringify({ peft_type: "LORA", target_modules, ...settings }),
+  );
+  return folder;
 }
 
 /** Writes it in two shards. */

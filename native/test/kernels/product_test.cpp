@@ -207,10 +207,14 @@ TEST_P(Product, LeavesAViewOfPackedWeightsToGgml) {
 
 TEST_P(Product, DeclinesWeightsThatAreNotPacked) {
   ggml_tensor* tokens = inputs(256, normal(256));
+  const auto takes = [&](ggml_tensor* matrix) {
+    return ggml_backend_dev_supports_op(device(), ggml_mul_mat(context(), matrix, tokens));
+  };
+  EXPECT_FALSE(takes(weights(GGML_TYPE_Q4_K, 256, 16).plain));
   ggml_tensor* halves = in_packed(ggml_new_tensor_2d(context(), GGML_TYPE_F16, 256, 16), nullptr);
-  for (ggml_tensor* matrix : {weights(GGML_TYPE_Q4_K, 256, 16).plain, halves}) {
-    EXPECT_FALSE(ggml_backend_dev_supports_op(device(), ggml_mul_mat(context(), matrix, tokens)));
-  }
+  EXPECT_TRUE(takes(halves)) << "an adapter's matrices land in the packed buffer";
+  halves->data = nullptr;
+  EXPECT_FALSE(takes(halves)) << "a model's own floats should not be put there";
 }
 
 TEST_P(Product, StaysWithGgmlWhenToldNotToPack) {
