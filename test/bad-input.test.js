@@ -31,7 +31,7 @@ test.each([
   [
     { messages: [user([{ type: "image_url", image_url: { url: "x" } }])] },
     "messages[0].content[0]",
-    /image_url content is not supported/,
+    /image content is not supported/,
   ],
   [{ temperature: "hot" }, "temperature", /expected number/],
   [{ top_p: 2 }, "top_p", /<=1/],

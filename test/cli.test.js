@@ -125,7 +125,7 @@ test("chat saves, lists and resumes; an interrupt stops the reply, and kill -9 l
   await resumed.stop("SIGKILL");
   expect(saved().messages.length).toBeGreaterThanOrEqual(4);
 
-  writeFileSync(inHome("conversations", "future.json"), '{"version": 2}');
+  writeFileSync(inHome("conversations", "future.json"), '{"version": 3}');
   expect((await run(["chat", "--resume", "future"])).stderr).toMatch(/saved by a newer llamaloop/);
 });
 

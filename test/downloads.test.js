@@ -176,7 +176,9 @@ test("the quantisation is chosen by name, with all its parts", async () => {
   const hub = await startHub({ "acme/many": Object.fromEntries(names.map((name) => [name, name])) });
   expect(basename((await resolveModel("hf.co/acme/many")).path)).toBe("m-q4_k_m.gguf");
   expect(basename((await resolveModel("acme/many:q8_0")).path)).toBe("m-Q8_0-00001-of-00002.gguf");
-  expect(fileRequests(hub)).toHaveLength(3);
+  expect(fileRequests(hub).map(({ url }) => basename(url))).toEqual(
+    [names[0], names[3], names[5], names[4]].map((name) => basename(name)),
+  );
   await expect(resolveModel("acme/many:Q2_K")).rejects.toThrow(/has no Q2_K file; it has .*m-Q4_K_S/);
 });
 

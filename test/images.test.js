@@ -165,7 +165,11 @@ describe("SmolVLM", { timeout: 300_000 }, () => {
     chat.child.stdin.end(`${RECORDED.question}\n`);
     expect((await chat.exited).stdout).toMatch(/red/i);
     const [saved] = readdirSync(inHome("conversations"));
-    expect(readFileSync(inHome("conversations", saved), "utf8")).toContain(base64("red.png"));
+    expect(JSON.parse(readFileSync(inHome("conversations", saved)))).toMatchObject({
+      version: 2,
+      messages: [{ content: [{ image: base64("red.png") }, QUESTION] }, {}],
+    });
+    expect((await cli(["chat", "--list"]).exited).stdout).toContain(RECORDED.question);
   });
 });
 
@@ -288,10 +292,10 @@ describe("on random weights", () => {
   });
 
   test("a projector is found beside its model, and not beside another", async () => {
-    const sees = async (names, options) => {
+    const sees = async (names, options, projector = MODELS.projector) => {
       const folder = scratchFolder();
       for (const name of names)
-        copyFileSync(/mmproj/.test(name) ? MODELS.projector : MODELS.slidingWindow, join(folder, name));
+        copyFileSync(/mmproj/.test(name) ? projector : MODELS.slidingWindow, join(folder, name));
       const model = await load(join(folder, names[0]), { context: 256, ...options });
       await model.close();
       return model.info.capabilities.includes("vision");
@@ -300,6 +304,7 @@ describe("on random weights", () => {
     expect(await sees(["a-4b-Q4_K_M.gguf", "b-Q4_K_M.gguf", "mmproj-a-4b-f16.gguf"])).toBe(true);
     expect(await sees(["b-Q4_K_M.gguf", "a-4b-Q4_K_M.gguf", "mmproj-a-4b-f16.gguf"])).toBe(false);
     expect(await sees(["b-Q4_K_M.gguf", "a-4b-Q4_K_M.gguf", "mmproj-F16.gguf"])).toBe(false);
+    expect(await sees(["a.gguf", "mmproj-F16.gguf"], {}, MODELS.recurrent)).toBe(false);
     expect(await sees(["a.gguf", "mmproj-F16.gguf"], { mmproj: "off" })).toBe(false);
     await expect(load(MODELS.hybrid, { mmproj: MODELS.recurrent })).rejects.toThrow(
       /is not a GGUF file that encodes images/,

@@ -60,7 +60,7 @@ async function afterRestart(path, request = {}, options = {}) {
 }
 
 describe("the disk cache", () => {
-  test.each(Object.keys(MODELS))(
+  test.each(["small", "marked", "slidingWindow", "recurrent", "hybrid", "withHead"])(
     "gives the %s model its system text and tools after a restart",
     async (kind) => {
       const first = await afterRestart(MODELS[kind]);

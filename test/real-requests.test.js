@@ -83,7 +83,7 @@ describe("content that the model cannot take", () => {
       const refused = await send(route, bodyOf(route, [...HELLO, assistant("So."), picture]));
       expect([refused.status, refused.error.message ?? refused.error]).toEqual([
         400,
-        expect.stringMatching(/^(messages|input)\[2\]\.(content\[0\]|images): .*image.* is not supported/),
+        expect.stringMatching(/^(messages|input)\[2\]\.(content|images)\[0\]: .*image.* is not supported/),
       ]);
     },
   );

@@ -63,6 +63,7 @@ export async function readConversation(name: string): Promise<Conversation> {
 }
 
 export function saveConversation(name: string, { model, messages }: Conversation): Promise<void> {
-  const text = JSON.stringify({ version: 2, model, messages }, null, 2);
+  const version = messages.every(({ content }) => typeof content === "string") ? 1 : 2;
+  const text = JSON.stringify({ version, model, messages }, null, 2);
   return writeWhole(pathOf(name), (temporary) => writeFile(temporary, text, { mode: 0o600, flush: true }));
 }

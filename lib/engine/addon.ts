@@ -202,6 +202,7 @@ export interface SourceTensor {
 
 interface Addon {
   startRuntime(folder: string, useKernels: boolean, gpusUnused: boolean): Promise<Runtime>;
+  encodesImages(projectorPath: string): Promise<boolean>;
   Model: new () => NativeModel;
   writeGguf(
     path: string,

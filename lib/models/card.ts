@@ -35,7 +35,7 @@ export async function modelCard(
     completion: kind === "text",
     tools: template,
     thinking: template?.traits.reasoning,
-    vision: engine.projectorFingerprint,
+    vision: kind === "text" && engine.projectorFingerprint,
     insert: kind === "text" && !infill.includes(-1),
     embedding: kind === "embedding",
     rerank: kind === "rerank",

@@ -3,6 +3,7 @@
 import { existsSync, statSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import type { ModelFiles, ModelOptions } from "../chat/model.js";
+import { native } from "../engine/addon.js";
 import type { Adapter } from "../engine/engine.js";
 import { invalidField } from "../errors.js";
 import { findFetched } from "./catalog.js";
@@ -41,6 +42,14 @@ async function resolveDraft(
   return source && (await findFetched(source))?.path;
 }
 
+/** A projector that nobody asked for must not keep its model from loading. */
+async function ifUsable(
+  projector: string | undefined,
+  { kernels }: ModelOptions,
+): Promise<string | undefined> {
+  return projector && (await (await native(kernels)).addon.encodesImages(projector)) ? projector : undefined;
+}
+
 /** What `ChatModel.load` takes for this model under these options. */
 export async function modelFiles(
   { name, path, stored = {} }: LocalModel,
@@ -60,7 +69,7 @@ export async function modelFiles(
   return {
     context: options.context ?? stored.context,
     draft: await resolveDraft(name, options.draft, options),
-    mmproj: options.mmproj ?? stored.mmproj ?? (await projectorBeside(path)),
+    mmproj: options.mmproj ?? (await ifUsable(stored.mmproj ?? (await projectorBeside(path)), options)),
     adapters,
     defaults: stored.defaults ?? { sampling: profileOf(name)?.sampling },
   };

@@ -75,7 +75,7 @@ async function readModel(store: string, manifest: string[]): Promise<LocalModel 
     name: nameOf(manifest),
     path,
     stored: {
-      mmproj: blobs("projector")[0] ?? "off",
+      mmproj: blobs("projector")[0],
       context: given.num_ctx,
       adapters: blobs("adapter").map((adapter) => ({ name: "", path: adapter, scale: 1 })),
       defaults: { system: await text("system"), sampling, stop: given.stop, maxTokens },

@@ -96,9 +96,10 @@ export class ModelPool {
     const isFirst = this.#entries.length === 0;
     const started = performance.now();
     // Files that are named belong to the first model.
-    const { draft, mmproj, context } = this.options;
+    const { draft, mmproj, context, kernels } = this.options;
     const shared = {
       context,
+      kernels,
       draft: draft === "off" ? draft : undefined,
       mmproj: mmproj === "off" ? mmproj : undefined,
     };

@@ -1,6 +1,7 @@
 #include "addon/background.h"
 #include "addon/exports.h"
 #include "addon/values.h"
+#include "engine/image/projector.h"
 #include "engine/runtime.h"
 #include "llama.h"
 
@@ -25,8 +26,15 @@ Napi::Value js_start_runtime(const Napi::CallbackInfo& info) {
       });
 }
 
+Napi::Value js_encodes_images(const Napi::CallbackInfo& info) {
+  return in_background(
+      info.Env(), [path = text(info[0])](const auto&) { return encodes_images(path); },
+      [](Napi::Env env, bool encodes) { return Napi::Boolean::New(env, encodes); });
+}
+
 Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exports["startRuntime"] = Napi::Function::New(env, js_start_runtime);
+  exports["encodesImages"] = Napi::Function::New(env, js_encodes_images);
   export_model(env, exports);
   export_importer(env, exports);
   return exports;

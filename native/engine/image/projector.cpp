@@ -23,9 +23,10 @@ void for_each_chunk(const mtmd_input_chunks* chunks, Visit visit) {
 
 }  // namespace
 
+bool encodes_images(const std::string& path) { return mtmd_get_cap_from_file(path.c_str()).inp_vision; }
+
 Projector::Projector(const Model& model, std::string path) : model_(model), path_(std::move(path)) {
-  take_logged_error();
-  if (!mtmd_get_cap_from_file(path_.c_str()).inp_vision)
+  if (!encodes_images(path_))
     throw std::runtime_error("its projector " + path_ + " is not a GGUF file that encodes images");
 }
 

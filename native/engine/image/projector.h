@@ -25,6 +25,9 @@ struct Tile {
   bool is_causal;
 };
 
+// Others encode only sound.
+bool encodes_images(const std::string& projector_path);
+
 // Turns images into a model's input. Its file is loaded on first use. Any thread may use it.
 class Projector {
  public:
