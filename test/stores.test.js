@@ -8,7 +8,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { addModels } from "../lib/cli/serve.js";
 import { load } from "../lib/model.js";
 import { importFolder } from "../lib/models/import/importer.js";
-import { MODELS, scratchFolder } from "./support/files.js";
+import { MODELS, scratchFile, scratchFolder } from "./support/files.js";
 import { COMMIT, startHub } from "./support/hub.js";
 import { user } from "./support/requests.js";
 import { cli, startServer } from "./support/server.js";
@@ -89,6 +89,13 @@ test("a model with only a Go template says so", async () => {
     1,
     expect.stringMatching(/Go templates are not run; give one with --chat-template/),
   ]);
+});
+
+test("an architecture that is not known says what to use instead", async () => {
+  const foreign = Buffer.from(GGUF.toString("latin1").replaceAll("gemma3", "lemur3"), "latin1");
+  await expect(load(scratchFile("lemur.gguf", foreign))).rejects.toThrow(
+    /'lemur3'; .* a profile from `llamaloop ls`/,
+  );
 });
 
 test("ls shows another program's GGUF files in the hub's cache, under names that load them", async () => {

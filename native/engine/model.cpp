@@ -103,7 +103,12 @@ Model::Model(const ModelOptions& options, std::function<bool(float)> on_progress
   kernels::configure(load);
   take_logged_error();
   weights_.reset(llama_model_load_from_file(options.path.c_str(), load));
-  if (!weights_) throw std::runtime_error(take_logged_error());
+  if (!weights_) {
+    std::string reason = take_logged_error();
+    if (reason.find("unknown model architecture") != reason.npos)
+      reason += "; a newer llamaloop may know it, or take a profile from `llamaloop ls`";
+    throw std::runtime_error(reason);
+  }
   if ((kind == ModelKind::kText && llama_model_has_encoder(weights())) ||
       llama_model_is_diffusion(weights()) || llama_vocab_type(vocab()) == LLAMA_VOCAB_TYPE_NONE) {
     throw std::runtime_error("it is not a model that writes text token by token");
