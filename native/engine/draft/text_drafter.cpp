@@ -48,7 +48,11 @@ Match best_match(const Tokens& tail, const Tokens& source, size_t first, size_t 
   const bool is_rename =
       std::any_of(renames.begin(), renames.end(), [&](auto entry) { return entry.second == tail.back(); });
   Match best{expected, 0};
-  for (size_t next = std::max<size_t>(first, 1); next < end; next++) {
+  first = std::max<size_t>(first, 1);
+  // From the closer end, so that a text of repeats is not matched at every token.
+  for (size_t step = 0; first + step < end; step++) {
+    const size_t next = expected >= end ? end - 1 - step : first + step;
+    if (best.length == tail.size() && distance(next) >= distance(best.next)) break;
     if (source[next - 1] != tail.back() && !is_rename) continue;
     const size_t length = match_length(tail, source, next, renames);
     const bool is_better =
