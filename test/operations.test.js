@@ -66,7 +66,8 @@ test("past the limit on connections, requests get 503 and health checks still pa
 });
 
 describe("a reader that stalls pauses its own sequence, holds up nobody, and gets everything in the end", () => {
-  const TOKENS = 7000;
+  // The reply must outgrow the kernel's socket buffers, or it ends without a pause.
+  const TOKENS = 14_000;
   const wordy = { logprobs: true, top_logprobs: 20, logit_bias: { 65: 100 } };
   async function overHttp(url, body, pattern) {
     const [response] = await once(
@@ -107,7 +108,7 @@ describe("a reader that stalls pauses its own sequence, holds up nobody, and get
       },
     ],
   ])("%s", async (_, stall) => {
-    const server = await serverFor({ context: 8192 });
+    const server = await serverFor({ context: 16_384 });
     const readAll = await stall(server);
     const isPaused = () => server.model.engine.currentLoad().waiting === 1;
     await until(
