@@ -173,14 +173,17 @@ export class Renderer {
     const guard = (given: string): string => guarded(this.vocabulary, given);
     const prefill = begun ? writeBegunTurn(begun, traits, reasoning?.state === "open", guard) : "";
     const isShared = use === "generate-and-share";
-    const messages = source.messages.map((message) => ({
-      ...message,
-      content: withoutMarks(message.content, imageMarks),
-    }));
     // It may hold the date.
     let opening = split.text.startsWith(knownOpening) ? knownOpening : "";
     if (isShared && !opening && (history.system || source.tools.length > 0))
       opening = unguarded(conversation.upToStandIn([userTurn(STAND_IN)]));
+    const landmarks = (): Landmark[] => {
+      const messages = source.messages.map((message) => ({
+        ...message,
+        content: withoutMarks(message.content, imageMarks),
+      }));
+      return outline(split.text, opening, { ...source, system: history.system, messages }, this.vocabulary);
+    };
     return {
       ...split,
       prefill: this.split(prefill, use === "inspect"),
@@ -190,9 +193,7 @@ export class Renderer {
       })),
       reasoning,
       hasCalls: history.turns.some(({ calls }) => calls.length > 0),
-      landmarks: isShared
-        ? outline(split.text, opening, { ...source, system: history.system, messages }, this.vocabulary)
-        : [],
+      landmarks: isShared ? landmarks() : [],
       opening,
       escapedInput: escapedInput(history),
     };

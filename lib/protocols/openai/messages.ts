@@ -72,11 +72,11 @@ export const MessageField = z
           path: ["content"],
         });
       const whole = withListedImages(read ?? { content: "", images: [] }, rest.images);
-      const content = withoutImages(whole);
       if (role === "tool") return { role, ...whole, callId: rest.tool_call_id, name: rest.tool_name ?? name };
+      if (role === "user") return { role, ...whole, name };
+      const content = withoutImages(whole);
       if (role === "thinking") return { role: "assistant", content: "", reasoning: content };
       if (role === "system") return systemMessage(content);
-      if (role === "user") return { role, ...whole, name };
       const calls =
         rest.tool_calls ??
         (function_call && [{ name: function_call.name, arguments: function_call.arguments }]);
